@@ -1,0 +1,86 @@
+"""The formulas, written once over operations that NumPy, OpenVINO and Torch each supply.
+
+Values are float32 and shaped `[outer, group, inner]`. `+`, `-`, `*`, `<` and `>=` are the engine's own.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from .formats import Format
+
+Value: TypeAlias = Any
+
+EPSILON = 2.0**-23
+_BEYOND_ANY_CODE = 1024.0
+
+
+class Ops(Protocol):
+    def min(self, groups: Value) -> Value: ...
+    def max(self, groups: Value) -> Value: ...
+    def abs(self, x: Value) -> Value: ...
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value: ...
+    def clamp(self, x: Value, low: float, high: float) -> Value: ...
+
+    def round(self, x: Value) -> Value:
+        """Ties go to even."""
+
+    def divide(self, x: Value, y: Value) -> Value:
+        """Correctly rounded, and never a multiplication by the reciprocal."""
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """One of the four primitives, for one format."""
+
+    format: Format
+    fits_scale: bool = True  # else the scale and zero point are given
+    decompresses: bool = False  # else the result is the codes
+    invert_scale: bool = False
+
+
+def away_from_zero(ops: Ops, scale: Value) -> Value:
+    return ops.select(ops.abs(scale) < EPSILON, EPSILON, scale)
+
+
+def fit_asymmetric(ops: Ops, groups: Value, fmt: Format) -> tuple[Value, Value]:
+    """Scale and zero point that map each group's range onto the format's levels."""
+    # Zero must be inside the range, or the clamped zero point shifts a one-signed group.
+    low, high = ops.min(groups), ops.max(groups)
+    below, above = ops.select(low < 0.0, ops.abs(low), 0.0), ops.select(high < 0.0, 0.0, high)
+    scale = away_from_zero(ops, ops.divide(above + below, float(fmt.steps)))
+    return scale, ops.round(ops.clamp(ops.divide(below, scale), fmt.lowest, fmt.highest))
+
+
+def fit_symmetric(ops: Ops, groups: Value, fmt: Format) -> Value:
+    """The scale, of either sign, that puts each group's largest magnitude on the lowest level."""
+    below, high = ops.abs(ops.min(groups)), ops.max(groups)
+    return away_from_zero(ops, ops.divide(ops.select(below >= high, below, high * -1.0), float(fmt.steps)))
+
+
+def fit(ops: Ops, groups: Value, fmt: Format) -> tuple[Value, Value | None]:
+    return (fit_symmetric(ops, groups, fmt), None) if fmt.symmetric else fit_asymmetric(ops, groups, fmt)
+
+
+def encode(ops: Ops, groups: Value, scale: Value, zero_point: Value | None, primitive: Primitive) -> Value:
+    if primitive.invert_scale:
+        # The clamp changes no code. It keeps compilers from fusing the product into the sum below.
+        steps = ops.clamp(groups * ops.divide(1.0, scale), -_BEYOND_ANY_CODE, _BEYOND_ANY_CODE)
+    else:
+        steps = ops.divide(groups, scale)
+    if zero_point is not None:
+        steps = steps + zero_point
+    return ops.round(ops.clamp(steps, primitive.format.lowest, primitive.format.highest))
+
+
+def decode(codes: Value, scale: Value, zero_point: Value | None) -> Value:
+    return (codes if zero_point is None else codes - zero_point) * scale
+
+
+def apply(
+    ops: Ops, primitive: Primitive, groups: Value, scale: Value | None, zero_point: Value | None
+) -> tuple[Value, Value, Value | None]:
+    """The primitive's result, and the scale and zero point that it used."""
+    if primitive.fits_scale:
+        scale, zero_point = fit(ops, groups, primitive.format)
+    codes = encode(ops, groups, scale, zero_point, primitive)
+    return decode(codes, scale, zero_point) if primitive.decompresses else codes, scale, zero_point

@@ -1,0 +1,1 @@
+"""The engines behind the primitives. All give the same bytes."""

@@ -1,0 +1,70 @@
+"""The fused C kernels, spread over plain threads."""
+
+import importlib
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from ..arrays import FLOAT_TYPES, dtype_name
+from ..errors import WcompressError, one_of
+from ..parallel import for_each
+from .base import Backend, Job
+
+_LEAST_PER_THREAD = 1 << 17  # fewer values are done before another thread wakes
+_PARTS_PER_THREAD = 4  # so that a delayed thread holds up little
+
+
+@cache
+def extension() -> ModuleType | None:
+    try:
+        return importlib.import_module("wcompress.primitives._native")
+    except ModuleNotFoundError:  # installed without a compiler
+        return None
+
+
+def instruction_sets() -> tuple[str, ...]:
+    """Those that were built and that this processor runs, fastest first."""
+    module = extension()
+    return module.instruction_sets() if module else ()
+
+
+def kernel_arguments(job: Job) -> tuple[int, ...]:
+    """The job's settings in the order of `wc_job` in csrc/job.h."""
+    primitive = job.primitive
+    return (
+        FLOAT_TYPES.index(dtype_name(job.groups)),
+        primitive.format.bits,
+        primitive.format.symmetric,
+        primitive.fits_scale,
+        primitive.decompresses,
+        primitive.invert_scale,
+        *job.groups.shape,
+    )
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def __init__(self, threads: int, instruction_set: str | None = None) -> None:
+        module = extension()
+        if module is None:
+            raise WcompressError("The native backend was not built. Install a C compiler, then wcompress again.")
+        self._module, self._threads = module, threads
+        present = instruction_sets()
+        self.instruction_set = one_of(instruction_set or present[0], present, "The instruction set")
+
+    def run(self, job: Job) -> bool:
+        worthwhile = max(1, job.groups.size // _LEAST_PER_THREAD)
+        threads = min(self._threads, worthwhile)
+        parts = max(threads, min(threads * _PARTS_PER_THREAD, worthwhile // 4))
+        settings = kernel_arguments(job)
+        zero_point = bytearray() if job.zero_point is None else job.zero_point
+        buffers = (job.groups.view(np.uint8), job.scale, zero_point, job.result)
+        finite: list[bool] = []
+        for_each(
+            lambda part: finite.append(self._module.run(self.instruction_set, settings, *buffers, part, parts)),
+            range(parts),
+            threads,
+        )
+        return all(finite)

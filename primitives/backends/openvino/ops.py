@@ -1,0 +1,62 @@
+"""The formulas' operations as OpenVINO nodes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as opset
+
+from ...arithmetic import Value
+
+
+@dataclass(frozen=True)
+class Term:
+    """A node under Python's operators. OpenVINO's own operators would make a Python float an f64 constant."""
+
+    node: ov.Node
+
+    def __add__(self, other: Value) -> "Term":
+        return Term(opset.add(self.node, node_of(other)))
+
+    def __sub__(self, other: Value) -> "Term":
+        return Term(opset.subtract(self.node, node_of(other)))
+
+    def __mul__(self, other: Value) -> "Term":
+        return Term(opset.multiply(self.node, node_of(other)))
+
+    def __lt__(self, other: Value) -> "Term":
+        return Term(opset.less(self.node, node_of(other)))
+
+    def __ge__(self, other: Value) -> "Term":
+        return Term(opset.greater_equal(self.node, node_of(other)))
+
+
+def node_of(value: Term | float) -> ov.Node:
+    return value.node if isinstance(value, Term) else opset.constant(np.float32(value))
+
+
+class GraphOps:
+    """Reductions drop their axis: the plugin works through a trailing axis of length one a value at a time."""
+
+    def min(self, groups: Term) -> Term:
+        return Term(opset.reduce_min(groups.node, [1], keep_dims=False))
+
+    def max(self, groups: Term) -> Term:
+        return Term(opset.reduce_max(groups.node, [1], keep_dims=False))
+
+    def abs(self, x: Term) -> Term:
+        return Term(opset.abs(x.node))
+
+    def select(self, condition: Term, then: Value, otherwise: Value) -> Term:
+        return Term(opset.select(condition.node, node_of(then), node_of(otherwise)))
+
+    def clamp(self, x: Term, low: float, high: float) -> Term:
+        return Term(opset.clamp(x.node, low, high))
+
+    def round(self, x: Term) -> Term:
+        return Term(opset.round(x.node, "half_to_even"))
+
+    def divide(self, x: Value, y: Value) -> Term:
+        quotient = opset.divide(node_of(x), node_of(y))
+        quotient.get_rt_info()["nonconvertable_divide_0"] = True  # else it becomes x * (1 / y)
+        return Term(quotient)

@@ -1,0 +1,1 @@
+"""The primitives on Torch tensors. Nothing here imports OpenVINO."""

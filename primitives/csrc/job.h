@@ -1,0 +1,47 @@
+/* What the kernels are asked to do. Free of Python, so that tests can build it for other processors. */
+#ifndef WC_JOB_H
+#define WC_JOB_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define WC_X86 1
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define WC_ARM 1
+#endif
+
+#define STEP 32 /* values that the kernels load, round and pack together */
+
+enum { WC_F32, WC_F16, WC_BF16 };
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} wc_buffer;
+
+typedef struct {
+    int dtype, bits, symmetric, fits_scale, decompresses, invert_scale;
+    size_t outer, size, inner; /* one scale spans the middle axis */
+    wc_buffer groups, scale, zero_point, result;
+} wc_job;
+
+/* Does one of `parts` disjoint shares of a checked job. Returns 0 if it met NaN or infinity. */
+typedef int wc_kernel(const wc_job *job, size_t part, size_t parts);
+
+typedef struct {
+    const char *name;
+    wc_kernel *run;
+} wc_instruction_set;
+
+#define WC_MAX_SETS 3
+
+/* Lists those that this processor runs, fastest first, and returns their number. */
+int wc_instruction_sets(wc_instruction_set found[WC_MAX_SETS]);
+
+/* Returns NULL if the settings are valid and every buffer has exactly the size that they imply, else the fault. */
+const char *wc_check(const wc_job *job);
+
+wc_kernel wc_run_portable, wc_run_avx2, wc_run_avx512, wc_run_neon;
+
+#endif

@@ -1,0 +1,157 @@
+"""A backend and the work around it: checks, layout and buffers, the same for every backend."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from .arithmetic import Primitive
+from .arrays import FLOAT_TYPES, NUMPY, Array, arrays_of, dtype_name
+from .backends.base import Backend, Job
+from .backends.choose import choose_backend
+from .errors import NonFiniteError, RangeError, WcompressError, nearest, whole_number
+from .formats import Format
+from .layout import Layout, Shape
+from .packing import pack, unpack
+from .parallel import usable_cores
+from .quantized import Quantized
+from .toggles import Toggles
+
+# Between these, neither a scale nor its reciprocal is near the denormals, which some engines flush.
+_SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-100, 2.0**126
+
+Given = tuple[Array, Array | None]  # a scale and a zero point
+
+
+class EngineOptions(TypedDict, total=False):
+    backend: str | None
+    device: str | None
+    threads: int | None
+    dynamic_compression: bool | None
+    recompile: bool | None
+    input_dtype: str | None
+    int8_output: bool | None
+    share_outputs: bool | None
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: Backend
+    input_dtype: str | None = None
+
+    @classmethod
+    def open(cls, like: Array = None, keeps_outputs: bool = False, **options: Unpack[EngineOptions]) -> "Engine":
+        """The engine that the options and the environment name, for weights that live where `like` does.
+
+        A caller that `keeps_outputs` is never given shared buffers.
+        """
+        for name in options.keys() - EngineOptions.__annotations__.keys():
+            raise TypeError(f"Unknown argument {name!r}. Nearest: {nearest(name, EngineOptions.__annotations__)}.")
+        toggles, threads = Toggles.read(options), options.get("threads")
+        toggles = replace(toggles, share_outputs=False) if keeps_outputs else toggles
+        threads = usable_cores() if threads is None else whole_number(threads, "threads")
+        backend = choose_backend(options.get("backend"), options.get("device"), threads, toggles, like)
+        return cls(backend, toggles.input_dtype)
+
+    def compress(
+        self,
+        weight: Array,
+        fmt: Format,
+        layout: Layout,
+        given: Given | None = None,
+        invert_scale: bool = False,
+        out: Array = None,
+    ) -> Quantized:
+        """`out`, a NumPy buffer of the packed size, receives the codes."""
+        primitive = Primitive(fmt, fits_scale=given is None, invert_scale=invert_scale)
+        order, _ = layout.as_groups()
+        direct = out is not None and order is None and self.backend.arrays is NUMPY
+        job = self._run(primitive, weight, layout, given, out if direct else None)
+        codes = job.result
+        if order is not None:
+            codes = pack(self._in_weight_order(unpack(codes, fmt, layout.count), layout, order), fmt)
+        home = arrays_of(weight)
+        if out is not None and not direct:
+            out[:] = NUMPY.adopt(codes)
+        zero_point = None if job.zero_point is None else home.adopt(job.zero_point).reshape(layout.scale_shape)
+        scale = home.adopt(job.scale).reshape(layout.scale_shape)
+        return Quantized(home.adopt(codes) if out is None else out, scale, zero_point, fmt, layout)
+
+    def compress_decompress(
+        self, weight: Array, fmt: Format, layout: Layout, given: Given | None = None, invert_scale: bool = False
+    ) -> Array:
+        primitive = Primitive(fmt, fits_scale=given is None, decompresses=True, invert_scale=invert_scale)
+        values = self._run(primitive, weight, layout, given, None).result
+        if (order := layout.as_groups()[0]) is not None:
+            values = self._in_weight_order(values, layout, order)
+        return arrays_of(weight).adopt(values).reshape(layout.shape)
+
+    def _run(self, primitive: Primitive, weight: Array, layout: Layout, given: Given | None, out: Array) -> Job:
+        backend, fmt = self.backend, primitive.format
+        order, shape = layout.as_groups()
+        values = self._narrowed(backend.arrays.adopt(weight))
+        groups = backend.arrays.dense(values.reshape(layout.grouped_shape), order).reshape(shape)
+        scale_shape = (shape[0], 1, shape[2])
+        if given is None:
+            scale = backend.output("scale", scale_shape, "float32")
+            zero_point = None if fmt.symmetric else backend.output("zero_point", scale_shape, "uint8")
+        else:
+            scale, zero_point = self._checked(given, fmt, layout, scale_shape)
+        if out is None and primitive.decompresses:
+            out = backend.output("result", shape, "float32")
+        elif out is None:
+            out = backend.output("result", (fmt.packed_bytes(layout.count),), "uint8")
+        job = Job(primitive, groups, scale, zero_point, out)
+        if layout.count and not backend.run(job):
+            raise self.non_finite(weight)
+        may_overflow = given is None and not fmt.symmetric and dtype_name(groups) != "float16"
+        if may_overflow and not backend.arrays.all_finite(scale):
+            raise RangeError("The weight's range is wider than float32 can hold. Use a symmetric mode.")
+        return job
+
+    def _narrowed(self, values: Array) -> Array:
+        if dtype_name(values) not in FLOAT_TYPES:
+            raise WcompressError(f"The weight is {dtype_name(values)}. Convert it to {' or '.join(FLOAT_TYPES)}.")
+        if self.input_dtype in (None, "float32"):  # widening changes nothing, so backends do it tile by tile
+            return values
+        return self.backend.arrays.cast(values, self.input_dtype)
+
+    def _in_weight_order(self, values: Array, layout: Layout, order: Shape) -> Array:
+        moved = values.reshape([layout.grouped_shape[axis] for axis in order])
+        return self.backend.arrays.dense(moved, [order.index(axis) for axis in range(len(order))])
+
+    def _checked(self, given: Given, fmt: Format, layout: Layout, shape: Shape) -> Given:
+        scale, zero_point = given
+        if (zero_point is None) != fmt.symmetric:
+            raise WcompressError(f"{fmt.name} {'takes no' if fmt.symmetric else 'needs a'} zero point.")
+        scale = self._one_per_group(scale, "scale", layout, shape)
+        if not ((abs(scale) >= _SMALLEST_SCALE) & (abs(scale) <= _LARGEST_SCALE)).all():
+            raise WcompressError("Every scale must be finite and not zero: its size between 2^-100 and 2^126.")
+        if zero_point is None:
+            return scale, None
+        zero_point = self._one_per_group(zero_point, "zero_point", layout, shape)
+        if not ((zero_point >= fmt.lowest) & (zero_point <= fmt.highest) & (zero_point.round() == zero_point)).all():
+            raise WcompressError(f"Every {fmt.name} zero point must be a whole number from 0 to {fmt.highest}.")
+        return scale, self.backend.arrays.cast(zero_point, "uint8")
+
+    def _one_per_group(self, values: Array, name: str, layout: Layout, shape: Shape) -> Array:
+        arrays = self.backend.arrays
+        values = arrays.cast(arrays.adopt(values), "float32")
+        if math.prod(values.shape) == 1:
+            filled = arrays.empty(shape, "float32")
+            filled[...] = values.reshape(())
+            return filled
+        if [size for size in values.shape if size != 1] != [size for size in layout.scale_shape if size != 1]:
+            raise WcompressError(f"{name} has shape {list(values.shape)}. It needs {list(layout.scale_shape)}.")
+        return arrays.dense(values).reshape(shape)
+
+    def non_finite(self, weight: Array) -> NonFiniteError:
+        values = NUMPY.adopt(weight)
+        for kind, test in (("NaN", np.isnan), ("infinite", np.isinf)):
+            with np.errstate(invalid="ignore"):
+                found = test(values)
+            if count := int(found.sum()):
+                first = [int(index) for index in np.unravel_index(found.argmax(), found.shape)]
+                return NonFiniteError(f"{count} {kind} value{'s' * (count > 1)} (first at {first})")
+        return NonFiniteError(f"values too large for {self.input_dtype}, which INPUT_DTYPE asks for")

@@ -1,0 +1,49 @@
+"""Spreading calls that release the GIL over plain threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MAX_THREADS = 256
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool and not its threads."""
+    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="wcompress")
+
+
+def for_each(work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
+    """Call `work` on every item, on at most `threads` threads. The caller's thread is one of them."""
+    pending = list(reversed(items))
+
+    def drain() -> None:
+        try:
+            while taken := _take(pending):
+                work(taken[0])
+        finally:
+            pending.clear()  # after an error or Ctrl-C, the other threads stop at their next item
+
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(items), MAX_THREADS) - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def _take(pending: list[T]) -> tuple[T] | None:
+    try:
+        return (pending.pop(),)
+    except IndexError:
+        return None

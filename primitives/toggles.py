@@ -1,0 +1,39 @@
+"""The environment toggles. No other file reads the environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import one_of
+
+_SWITCH = {"0": False, "1": True, "false": False, "true": True}
+_VALUES: dict[str, Mapping[str, Any]] = {
+    "dynamic_compression": _SWITCH,
+    "recompile": _SWITCH,
+    "input_dtype": {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"},
+    "int8_output": _SWITCH,
+    "share_outputs": _SWITCH,
+}
+TOGGLE_NAMES = tuple(_VALUES)
+
+
+@dataclass(frozen=True)
+class Toggles:
+    dynamic_compression: bool = False
+    recompile: bool = False
+    input_dtype: str | None = None
+    int8_output: bool = True
+    share_outputs: bool = False
+    any_named: bool = False
+
+    @classmethod
+    def read(cls, arguments: Mapping[str, object]) -> "Toggles":
+        """Each toggle from its keyword argument, or else from its variable as it is now."""
+        chosen = {}
+        for name, values in _VALUES.items():
+            if arguments.get(name) is not None:
+                chosen[name] = values[one_of(arguments[name], values, name)]
+            elif text := os.environ.get(name.upper()):
+                chosen[name] = values[one_of(text, values, f"The environment variable {name.upper()}")]
+        return cls(**chosen, any_named=bool(chosen))
