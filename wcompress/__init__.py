@@ -1,0 +1,91 @@
+"""Fast, accurate weight compression for OpenVINO.
+
+Names load on first use, so the command starts at once, and the Torch path never imports OpenVINO.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .api import compress_weights, plan_compression
+    from .evaluation.evaluate import evaluate
+    from .evaluation.result import Evaluation
+    from .modules.storage import load_packed, save_packed
+    from .options import (
+        AdvancedAdaptiveCodebookParameters,
+        AdvancedAWQParameters,
+        AdvancedCompressionParameters,
+        AdvancedGPTQParameters,
+        AdvancedLoraCorrectionParameters,
+        AdvancedScaleEstimationParameters,
+        BackupMode,
+        CompressionFormat,
+        Dataset,
+        GroupSizeFallbackMode,
+        IgnoredScope,
+        Rule,
+        SensitivityMetric,
+        Subgraph,
+    )
+    from .plan import Plan
+    from .primitives.errors import WcompressError, WcompressWarning
+    from .primitives.formats import INT4_ASYM, INT4_SYM, INT8_ASYM, INT8_SYM, CompressWeightsMode
+    from .report import Report
+
+__all__ = [
+    "INT4_ASYM",
+    "INT4_SYM",
+    "INT8_ASYM",
+    "INT8_SYM",
+    "AdvancedAWQParameters",
+    "AdvancedAdaptiveCodebookParameters",
+    "AdvancedCompressionParameters",
+    "AdvancedGPTQParameters",
+    "AdvancedLoraCorrectionParameters",
+    "AdvancedScaleEstimationParameters",
+    "BackupMode",
+    "CompressWeightsMode",
+    "CompressionFormat",
+    "Dataset",
+    "Evaluation",
+    "GroupSizeFallbackMode",
+    "IgnoredScope",
+    "Plan",
+    "Report",
+    "Rule",
+    "SensitivityMetric",
+    "Subgraph",
+    "WcompressError",
+    "WcompressWarning",
+    "__version__",
+    "compress_weights",
+    "evaluate",
+    "load_packed",
+    "plan_compression",
+    "save_packed",
+]
+
+# Every other public name is in `options`.
+_HOMES = {
+    "api": ("compress_weights", "plan_compression"),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.result": ("Evaluation",),
+    "modules.storage": ("load_packed", "save_packed"),
+    "plan": ("Plan",),
+    "primitives.errors": ("WcompressError", "WcompressWarning"),
+    "primitives.formats": ("INT4_ASYM", "INT4_SYM", "INT8_ASYM", "INT8_SYM", "CompressWeightsMode"),
+    "report": ("Report",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'wcompress' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names), "options")
+        return getattr(importlib.import_module(f".{home}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

@@ -1,0 +1,106 @@
+"""`compress_weights`, and its dry run."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, Unpack
+
+from . import pipeline
+from .integrations.optimum_config import with_config
+from .options import CompressionFormat, Rule
+from .pipeline import PlanSource
+from .plan import Plan
+from .primitives.engine import EngineOptions
+from .primitives.errors import whole_number
+from .recipe import PlanOptions, check_method
+from .report import Report
+from .targets import open_target
+from .terminal import on_terminal
+
+Model = TypeVar("Model")
+
+
+def compress_weights(
+    model: Model,
+    mode: str | None = None,
+    *,
+    ratio: float | None = None,
+    group_size: int | None = None,
+    ignored_scope: Any = None,
+    all_layers: bool | None = None,
+    backup_mode: str | None = None,
+    effort: str | None = None,
+    rules: Iterable[Rule] | None = None,
+    plan: PlanSource = None,
+    for_device: str | None = None,
+    quantization_config: Any = None,
+    on_report: Callable[[Report], object] | None = None,
+    dataset: Any = None,
+    sensitivity_metric: str | None = None,
+    subset_size: int = 128,
+    awq: bool | None = None,
+    scale_estimation: bool | None = None,
+    gptq: bool | None = None,
+    lora_correction: bool | None = None,
+    compression_format: str = CompressionFormat.DQ,
+    advanced_parameters: Any = None,
+    **engine_options: Unpack[EngineOptions],
+) -> Model:
+    """Compress a model's weights in place, and return the model. After an error it is as it was.
+
+    Args:
+        model: An `openvino.Model`, an optimum-intel model or pipeline, or a `torch.nn.Module`.
+        mode: `INT8_ASYM` (the default), `INT8_SYM`, `INT4_ASYM` or `INT4_SYM`.
+        ratio: The share of the values that get 4 bits. It goes to the weights that lose least.
+        group_size: How many values share a scale; -1 for a whole channel. By default, one that fits each weight.
+        ignored_scope: An `IgnoredScope` of nodes whose weights stay as they are.
+        all_layers: Give 4 bits to embeddings and the last MatMul too.
+        backup_mode: For the weights that do not get 4 bits: "int8_asym" (the default), "int8_sym" or "none".
+        effort: "fast" is the min/max rule.
+        rules: `Rule`s that set the mode and group size of chosen weights.
+        plan: A `Plan`, or the path of a saved one, to replay.
+        for_device: "cpu", "gpu" or "npu": where the result will run.
+        quantization_config: optimum's `OVWeightQuantizationConfig`, in place of the arguments that it holds.
+        on_report: Receives the `Report`. By default its summary is shown if there is a terminal.
+        engine_options: `backend`, `device` and `threads` say what does the work. Each environment toggle is
+            overridden by its name in lower case.
+
+    The other arguments are NNCF's; docs/from-nncf.md says which are supported.
+    """
+    started = time.perf_counter()
+    if hasattr(mode, "to_nncf_dict"):
+        mode, quantization_config = None, mode
+    options = PlanOptions(
+        mode=mode,
+        ratio=ratio,
+        group_size=group_size,
+        ignored_scope=ignored_scope,
+        all_layers=all_layers,
+        backup_mode=backup_mode,
+        sensitivity_metric=sensitivity_metric,
+        advanced_parameters=advanced_parameters,
+        rules=rules,
+        for_device=for_device,
+    )
+    whole_number(subset_size, "subset_size")
+    methods = {"awq": awq, "scale_estimation": scale_estimation, "gptq": gptq, "lora_correction": lora_correction}
+    effort = check_method(effort, compression_format, dataset=dataset, **methods)
+
+    target = open_target(model)
+    engine = pipeline.open_engine(target, **engine_options)
+    choices = pipeline.choose(target, engine, plan, **with_config(options, quantization_config))
+    report = pipeline.run(target, choices, engine, effort, started)
+
+    if on_report is not None:
+        on_report(report)
+    elif on_terminal():
+        print(report, file=sys.stderr)
+    return model
+
+
+def plan_compression(model: Any, *, plan: PlanSource = None, **options: Unpack[PlanOptions]) -> Plan:
+    """What `compress_weights` would do with the same arguments. Weights are read only to rank them for `ratio`."""
+    for name in options.keys() - PlanOptions.__annotations__.keys():
+        raise TypeError(f"plan_compression takes no {name!r}. It takes: {', '.join(PlanOptions.__annotations__)}.")
+    target = open_target(model)
+    return pipeline.as_plan(target, pipeline.choose(target, pipeline.open_engine(target), plan, **options))

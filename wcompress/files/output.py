@@ -1,0 +1,104 @@
+"""Writes a compressed model as a folder that optimum-intel and OpenVINO GenAI load."""
+
+import json
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import openvino as ov
+
+from ..integrations.hub import can_export, export_tokenizer
+from ..integrations.optimum_config import config_of
+from ..primitives.errors import WcompressError, WcompressWarning
+from ..report import Report
+from .atomic import staged
+from .source import MODEL_SUFFIXES, ModelFiles, is_tokenizer, last_line
+
+_FLOAT_WEIGHTS = (
+    *MODEL_SUFFIXES,
+    ".bin",
+    ".safetensors",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".h5",
+    ".msgpack",
+    ".gguf",
+    ".onnx_data",
+)
+
+
+def check_output(output: Path, source: str, force: bool) -> None:
+    """Refuses, before any work is done, an output that would destroy something."""
+    place, origin = output.resolve(), Path(source).expanduser()
+    if origin.exists() and origin.resolve().is_relative_to(place):
+        raise WcompressError(f"Writing to {output} would replace the input. Choose another folder.")
+    if place.exists() and not place.is_dir():
+        raise WcompressError(f"{output} is a file. The output is a folder.")
+    if not place.exists() or not any(place.iterdir()):
+        return
+    holds_model = any(place.glob("openvino_*.xml")) or (place / "model_index.json").is_file()
+    if not holds_model or Path.cwd().is_relative_to(place):
+        raise WcompressError(f"{output} is not empty, and is not a model's folder to replace. Choose another.")
+    if not force:
+        raise WcompressError(f"{output} exists. Pass --force to replace it.")
+
+
+def write_folder(
+    output: Path, source: ModelFiles, parts: Mapping[str, ov.Model], report: Report, trust_remote_code: bool
+) -> ModelFiles:
+    names = {part: _name_in_output(source, file) for part, file in source.parts.items()}
+    with staged(output) as draft:
+        draft.mkdir()
+        for name, file in _companions(source):
+            (draft / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, draft / name)
+        for part, model in parts.items():
+            try:
+                ov.save_model(model, draft / names[part], compress_to_fp16=False)
+            except RuntimeError as error:
+                free = shutil.disk_usage(draft).free // 1_000_000
+                raise WcompressError(f"Cannot write {output} ({free} MB free): {last_line(error)}.") from None
+        if fields := config_of(report.weights):
+            config = {"dtype": fields["dtype"], "quantization_config": fields}
+            (draft / "openvino_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        _add_tokenizer_ir(draft, parts, trust_remote_code)
+    return ModelFiles({part: output / name for part, name in names.items()}, output)
+
+
+def _name_in_output(source: ModelFiles, file: Path) -> Path:
+    if source.folder is not None and file.name.startswith("openvino_") and file.suffix == ".xml":
+        return file.relative_to(source.folder)
+    return Path("openvino_model.xml")
+
+
+def _companions(source: ModelFiles) -> Iterator[tuple[Path, Path]]:
+    """Configs, tokenizers, and the parts of a pipeline that were not named."""
+    if source.folder is None:
+        return
+    nested = (source.folder / "model_index.json").is_file()
+    replaced = {file.with_suffix("") for file in source.parts.values()}
+    for file in sorted([*source.folder.glob("*"), *(source.folder.glob("*/*") if nested else ())]):
+        name = file.relative_to(source.folder)
+        is_ir = file.name.startswith("openvino_") and (is_tokenizer(file) or file.with_suffix(".xml").exists())
+        is_float_weight = file.suffix.lower() in _FLOAT_WEIGHTS or file.name.endswith(".index.json")
+        hidden = any(part.startswith(".") for part in name.parts)
+        if file.is_file() and not hidden and file.with_suffix("") not in replaced and (is_ir or not is_float_weight):
+            yield name, file
+
+
+def _add_tokenizer_ir(folder: Path, parts: Mapping[str, ov.Model], trust_remote_code: bool) -> None:
+    """optimum's save_pretrained writes none."""
+    made = folder / "openvino_tokenizer.xml"
+    if made.exists() or not (folder / "tokenizer_config.json").exists():
+        return
+    cause = "openvino-tokenizers does not support it" if can_export() else "converting it needs wcompress[hf]"
+    if can_export():
+        try:
+            export_tokenizer(folder, any(model.get_variables() for model in parts.values()), trust_remote_code)
+        except WcompressError as error:
+            cause = str(error)
+    if not made.exists():
+        message = f"The output has no tokenizer IR, which OpenVINO GenAI needs: {cause}."
+        warnings.warn(message, WcompressWarning, stacklevel=2)

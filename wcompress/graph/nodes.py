@@ -1,0 +1,56 @@
+"""Walking a graph, and reading its constants."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
+BODY_OWNERS = ("If", "Loop", "TensorIterator")
+
+
+def all_nodes(model: ov.Model) -> Iterator[ov.Node]:
+    """In order of execution, with the bodies of If and Loop before their owner."""
+    for node in model.get_ordered_ops():
+        if (kind := node.get_type_name()) in BODY_OWNERS:
+            for body in (node.get_then_body(), node.get_else_body()) if kind == "If" else (node.get_function(),):
+                yield from all_nodes(body)
+        yield node
+
+
+def producers(node: ov.Node) -> list[ov.Node]:
+    return [source.get_node() for source in node.input_values()]
+
+
+def consumers(node: ov.Node) -> list[ov.Node]:
+    return [port.get_node() for output in node.outputs() for port in output.get_target_inputs()]
+
+
+def reachable(starts: Iterable[ov.Node], neighbours: Callable[[ov.Node], Iterable[ov.Node]]) -> dict[int, ov.Node]:
+    """The starts and all that `neighbours` leads to, by instance id."""
+    found: dict[int, ov.Node] = {}
+    pending = list(starts)
+    while pending:
+        node = pending.pop()
+        if node.get_instance_id() not in found:
+            found[node.get_instance_id()] = node
+            pending.extend(neighbours(node))
+    return found
+
+
+def type_name(port: ov.Node | ov.Output | ov.Input) -> str:
+    return str(port.get_element_type().get_type_name())
+
+
+def values_of(constant: ov.Node) -> NDArray[Any]:
+    """A view of a constant's data. A bf16 constant's own view claims to be float16."""
+    data: NDArray[Any] = constant.data
+    return data.view(ml_dtypes.bfloat16) if type_name(constant) == "bf16" else data
+
+
+def constant_input(node: ov.Node, port: int) -> NDArray[Any] | None:
+    source = node.input_value(port).get_node()
+    return np.ravel(values_of(source)) if source.get_type_name() == "Constant" else None

@@ -1,0 +1,108 @@
+"""One OpenVINO model, or the several of a pipeline, as a `Target`."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+from ..plan import Weight
+from ..primitives.formats import Scheme
+from ..primitives.quantized import Quantized
+from ..recipe import KEEP
+from ..site import Operation, Site, with_unique_names
+from ..version import __version__
+from . import emit
+from .discover import discover
+from .nodes import all_nodes, consumers, producers, reachable, values_of
+from .pages import MappedFiles
+
+LANGUAGE_PART = "language"
+
+
+class GraphTarget:
+    def __init__(self, parts: Mapping[str, ov.Model]) -> None:
+        self.parts = dict(sorted(parts.items()))
+        found = [(self._in_part(site, part), anchor) for part in self.parts for site, anchor in discover(parts[part])]
+        self.sites = with_unique_names(site for site, _ in found)
+        self._anchors = {site: anchor for site, (_, anchor) in zip(self.sites, found, strict=True)}
+        self._codes: dict[Site, ov.Tensor] = {}
+        self._mapped = MappedFiles()
+
+    def _in_part(self, site: Site, part: str) -> Site:
+        if len(self.parts) == 1:
+            return replace(site, part=part) if part else site
+        auxiliary = LANGUAGE_PART in self.parts and part != LANGUAGE_PART
+        return replace(site, name=f"{part}:{site.name}", part=part, auxiliary=auxiliary)
+
+    def _nodes(self) -> Iterator[ov.Node]:
+        for model in self.parts.values():
+            yield from all_nodes(model)
+
+    def operations(self) -> Iterator[Operation]:
+        return (Operation(node.get_friendly_name(), node.get_type_name()) for node in self._nodes())
+
+    def between(self, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
+        after = reachable((node for node in self._nodes() if node.get_friendly_name() in inputs), consumers)
+        before = reachable((node for node in self._nodes() if node.get_friendly_name() in outputs), producers)
+        return {after[key].get_friendly_name() for key in after.keys() & before.keys()}
+
+    def read(self, site: Site) -> NDArray[Any]:
+        return values_of(self._anchors[site].constant).reshape(site.shape)
+
+    def release(self, site: Site) -> None:
+        self._mapped.release(self.read(site))
+
+    def code_buffer(self, site: Site, scheme: Scheme) -> NDArray[np.uint8]:
+        self._codes[site] = emit.code_tensor(scheme.format, site.layout(scheme).grouped_shape)
+        return emit.bytes_of(self._codes[site])
+
+    def other_bytes(self, schemes: Mapping[Site, Scheme]) -> int:
+        return sum(self._other_bytes(part, schemes) for part in self.parts)
+
+    def _other_bytes(self, part: str, schemes: Mapping[Site, Scheme]) -> int:
+        sites = [site for site in self.sites if site.part == part]
+        counted = {key for site in sites for key in self._anchors[site].stored_in}
+        dropped = {node.get_instance_id() for site in sites if site in schemes for node in self._replaced(site)}
+
+        def live_sources(node: ov.Node) -> list[ov.Node]:
+            return [source for source in producers(node) if source.get_instance_id() not in dropped]
+
+        ends = (node for node in all_nodes(self.parts[part]) if node.get_type_name() in ("Result", "Assign"))
+        live = reachable(ends, live_sources).items()
+        arrays = [node.data for key, node in live if node.get_type_name() == "Constant" and key not in counted]
+        for site in filter(schemes.__contains__, sites):
+            arrays += emit.shape_constants(self._anchors[site], site.layout(schemes[site]))
+        return sum(map(len, {array.tobytes() for array in arrays}))  # equal constants are stored once
+
+    def _replaced(self, site: Site) -> Iterator[ov.Node]:
+        """The nodes whose outputs the decompression pattern stands in for."""
+        for use in self._anchors[site].uses:
+            yield use.consumer if use.consumer.get_type_name() == "ShapeOf" else use.feed.get_source_output().get_node()
+
+    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence[Weight], effort: str) -> None:
+        rewirings = [
+            rewiring
+            for site, quantized in solved.items()
+            for rewiring in emit.decompression(self._anchors[site], quantized, self._codes[site])
+        ]
+        emit.rewire(rewirings)
+        for part in {site.part for site in solved}:
+            weights = [weight for site, weight in zip(self.sites, outcome, strict=True) if site.part == part]
+            _record(self.parts[part], weights, effort)
+        self._anchors.clear()  # they hold the float weights
+
+
+def _record(model: ov.Model, weights: Sequence[Weight], effort: str) -> None:
+    counts = Counter(weight.precision if weight.mode == KEEP else weight.outcome for weight in weights)
+    listed = "; ".join(f"{count} x {precision}" for precision, count in counts.items())
+    for key, value in {"version": __version__, "effort": effort, "weights": listed}.items():
+        model.set_rt_info(value, ["wcompress", key])
+    # optimum marks float models for an f16 cache. Without the mark, the runtime compresses the cache too.
+    if model.has_rt_info(["runtime_options", "KV_CACHE_PRECISION"]):
+        options = model.get_rt_info("runtime_options").value
+        if options.pop("KV_CACHE_PRECISION") == "f16":
+            model.set_rt_info(options, "runtime_options")

@@ -1,0 +1,47 @@
+"""An optimum-intel model or diffusion pipeline as a `Target`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from ..graph.target import LANGUAGE_PART, GraphTarget
+from ..plan import Weight
+from ..primitives.errors import WcompressError
+from ..primitives.quantized import Quantized
+from ..site import Site
+from .optimum_config import config_of
+
+
+def parts_of(model: Any) -> dict[str, ov.Model]:
+    """Its graphs, under the names that their files give them."""
+    parts = {}
+    for name, graph in model.ov_models.items():
+        if not isinstance(graph, ov.Model):
+            raise WcompressError("The model was loaded with compile_only=True, so it has no graph. Load it without.")
+        parts[LANGUAGE_PART if name == "lm_model" else name.removesuffix("model").strip("_")] = graph
+    return parts
+
+
+def folder_of(model: Any) -> Path | None:
+    """Where it was loaded from or exported to, and its tokenizer lies."""
+    folder = getattr(model, "model_save_dir", None)
+    folder = folder.name if hasattr(folder, "cleanup") else folder
+    return Path(folder) if folder and Path(folder).is_dir() else None
+
+
+class OptimumTarget(GraphTarget):
+    def __init__(self, model: Any) -> None:
+        super().__init__(parts_of(model))
+        self._model = model
+
+    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence[Weight], effort: str) -> None:
+        from optimum.intel import OVConfig, OVWeightQuantizationConfig
+
+        fields = config_of(outcome)
+        config = fields and OVConfig(quantization_config=OVWeightQuantizationConfig(**fields))
+        super().emit(solved, outcome, effort)
+        if config:
+            self._model._openvino_config = config  # what save_pretrained writes; it has no public setter
+            self._model.clear_requests()

@@ -1,0 +1,110 @@
+"""What is to become of each weight."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from .plan_file import write_plan
+from .primitives.formats import Scheme
+from .recipe import KEEP, PER_CHANNEL
+from .site import Site
+from .terminal import size_text, table
+
+
+@dataclass(frozen=True)
+class Choice:
+    scheme: Scheme | None  # None: the weight stays as it is
+    note: str = ""  # why it does not get the mode that was asked for
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One weight of a plan or report."""
+
+    name: str
+    role: str
+    shape: tuple[int, ...]
+    precision: str  # as it was found
+    mode: str  # "none" if it stays as it is
+    group_size: int  # -1 for one scale a channel
+    bytes_before: int
+    bytes_after: int
+    note: str
+
+    @classmethod
+    def of(cls, site: Site, choice: Choice) -> "Weight":
+        scheme = choice.scheme
+        mode, group_size = (scheme.format.name, scheme.group_size or PER_CHANNEL) if scheme else (KEEP, PER_CHANNEL)
+        sizes = site.stored_bytes, site.bytes_as(scheme)
+        return cls(site.name, site.role.value, site.shape, site.precision, mode, group_size, *sizes, choice.note)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def outcome(self) -> str:
+        if self.mode == KEEP:
+            return f"kept as {self.precision}"
+        return f"{self.mode}, " + ("per channel" if self.group_size == PER_CHANNEL else f"groups of {self.group_size}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each weight's scheme, or the reason why it stays as it is. Print it, save it, or pass it as `plan=`."""
+
+    weights: tuple[Weight, ...]
+    other_bytes: int = 0  # biases, gains and the like
+
+    @property
+    def bytes_before(self) -> int:
+        """Of the weights alone."""
+        return sum(weight.bytes_before for weight in self.weights)
+
+    @property
+    def bytes_after(self) -> int:
+        """Of the weights alone."""
+        return sum(weight.bytes_after for weight in self.weights)
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the .bin files that the result is saved as."""
+        return self.bytes_after + self.other_bytes
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_plan(Path(path), self.weights)
+
+    def to_dict(self) -> dict[str, Any]:
+        sizes = {"bytes_before": self.bytes_before, "bytes_after": self.bytes_after, "file_bytes": self.file_bytes}
+        return {**sizes, "weights": [asdict(weight) for weight in self.weights]}
+
+    def __str__(self) -> str:
+        return f"{summary(self.weights)}\nThe result will take {self.file_bytes:,} bytes."
+
+
+def summary(weights: tuple[Weight, ...]) -> str:
+    """A table with one row for weights that differ only in the numbers in their names, then the totals."""
+    alike = defaultdict(list)
+    for weight in weights:
+        alike[re.sub(r"\d+", "*", weight.name), weight.role, weight.outcome, weight.note].append(weight)
+    rows = [
+        (
+            group[0].name if len(group) == 1 else pattern,
+            len(group),
+            role,
+            outcome,
+            size_text(sum(weight.bytes_before for weight in group)),
+            size_text(sum(weight.bytes_after for weight in group)),
+            note,
+        )
+        for (pattern, role, outcome, note), group in alike.items()
+    ]
+    header = ("weight", "count", "role", "becomes", "before", "after", "why")
+    before, after = sum(w.bytes_before for w in weights), sum(w.bytes_after for w in weights)
+    changed = sum(weight.mode != KEEP for weight in weights)
+    totals = f"{changed} of {len(weights)} weights compressed: {size_text(before)} -> {size_text(after)}."
+    return f"{table(header, rows, right=('count', 'before', 'after'))}\n\n{totals}"

@@ -1,0 +1,108 @@
+"""A weight in a model, and what every kind of model must offer to be compressed."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from .primitives.arrays import FLOAT_TYPES, Array
+from .primitives.formats import Scheme
+from .primitives.layout import Layout, Shape
+from .primitives.quantized import Quantized
+
+if TYPE_CHECKING:
+    from .plan import Weight
+
+
+class Role(StrEnum):
+    LINEAR = "linear"
+    EMBEDDING = "embedding"
+    HEAD = "head"
+    CONVOLUTION = "convolution"
+    ROUTER = "router"
+    EXPERT = "expert"
+    OTHER = "other"
+
+
+class Operation(NamedTuple):
+    name: str
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    name: str  # unique in its model
+    role: Role
+    shape: Shape
+    axes: Shape  # those that its consumers sum over
+    precision: str
+    stored_bytes: int
+    operations: tuple[Operation, ...]  # the weight itself, then what reads it
+    obstacle: str | None = None  # why it cannot be compressed
+    part: str = ""  # which model of a pipeline holds it
+    auxiliary: bool = False  # its part serves a language model, and stays at 8 bits
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def reduction(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.precision not in (*FLOAT_TYPES, "float64")
+
+    def layout(self, scheme: Scheme) -> Layout:
+        return Layout.checked(self.shape, self.axes, scheme.group_size)
+
+    def bytes_as(self, scheme: Scheme | None) -> int:
+        return self.stored_bytes if scheme is None else scheme.stored_bytes(self.count, self.reduction)
+
+
+def weight_like(shape: Sequence[int]) -> bool:
+    """Whether a tensor that nothing multiplies by is still worth listing: a table, not a bias or a gain."""
+    return sum(size > 1 for size in shape) >= 2 and math.prod(shape) >= 64
+
+
+def with_unique_names(sites: Iterable[Site]) -> list[Site]:
+    taken: set[str] = set()
+    copies: dict[str, int] = {}
+    named = []
+    for site in sites:
+        name = site.name
+        while name in taken:
+            copies[site.name] = copies.get(site.name, 1) + 1
+            name = f"{site.name}#{copies[site.name]}"
+        taken.add(name)
+        named.append(site if name == site.name else replace(site, name=name))
+    return named
+
+
+class Target(Protocol):
+    """A model's weights. Nothing but `emit` changes the model."""
+
+    @property
+    def sites(self) -> Sequence[Site]: ...
+
+    def operations(self) -> Iterable[Operation]:
+        """Every node or layer that `ignored_scope` may name."""
+
+    def between(self, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
+        """The names of the nodes on any path from one of `inputs` to one of `outputs`."""
+
+    def read(self, site: Site) -> Array: ...
+
+    def release(self, site: Site) -> None:
+        """Give back the memory that reading the weight took, if that loses nothing."""
+
+    def code_buffer(self, site: Site, scheme: Scheme) -> Array | None:
+        """Memory that the model can keep as it is, for codes to be written straight into."""
+
+    def other_bytes(self, schemes: Mapping[Site, Scheme]) -> int:
+        """What the model stores beside its weights, once these are compressed."""
+
+    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence["Weight"], effort: str) -> None:
+        """Put the compressed weights into the model: all of them, or none. `outcome` has an entry for each site."""
