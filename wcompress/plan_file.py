@@ -1,0 +1,114 @@
+"""The plan as a JSON file that people edit. docs/plans.md specifies it."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .files.atomic import write_text
+from .files.text import parse_json, read_text
+from .options import Rule
+from .primitives.errors import WcompressError, nearest, plain_name
+from .recipe import KEEP, checked_group_size, checked_mode, checked_rule
+
+if TYPE_CHECKING:
+    from .plan import Weight
+
+FORMAT = "wcompress plan"
+VERSION = 1
+MAX_BYTES = 64_000_000  # a few hundred thousand weights
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    group_size: int | None
+    shape: tuple[int, ...] | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """A plan apart from any model. With no `entries`, it is only rules."""
+
+    entries: dict[str, Entry] | None
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def of(cls, weights: Iterable["Weight"]) -> "StoredPlan":
+        return cls(
+            {weight.name: Entry(weight.mode, weight.group_size, weight.shape, weight.note) for weight in weights}
+        )
+
+
+def write_plan(path: Path, weights: Sequence["Weight"]) -> None:
+    """One weight to a line, so that it is easy to edit and to compare."""
+    lines = []
+    for weight in weights:
+        fields = {"name": weight.name, "mode": weight.mode, "group_size": weight.group_size}
+        fields |= {"role": weight.role, "shape": list(weight.shape)} | ({"note": weight.note} if weight.note else {})
+        lines.append("    " + json.dumps(fields, ensure_ascii=False))
+    body = ",\n".join(lines)
+    head = f'  "format": "{FORMAT}",\n  "version": {VERSION},\n  "rules": [],'
+    write_text(path, f'{{\n{head}\n  "weights": [\n{body}\n  ]\n}}\n')
+
+
+def read_plan(path: Path) -> StoredPlan:
+    document = parse_json(read_text(path, MAX_BYTES), str(path))
+    try:
+        return _plan_from(document)
+    except WcompressError as error:
+        raise WcompressError(f"{path}: {error}") from None
+
+
+def _plan_from(document: Any) -> StoredPlan:
+    if isinstance(document, dict) and (version := _number(document.get("version", VERSION))) != VERSION:
+        raise WcompressError(f"The plan has version {version!r}, and this wcompress reads version {VERSION}.")
+    top = _fields(document, "The plan", ("version",), ("format", "rules", "weights"))
+    if plain_name(top.get("format", FORMAT)) != FORMAT:
+        raise WcompressError(f"The format is {top['format']!r}, not {FORMAT!r}.")
+    rules = []
+    for number, item in enumerate(_list(top, "rules"), 1):
+        rule = _fields(item, f"Rule {number}", ("pattern", "mode"), ("group_size", "note"))
+        rules.append(checked_rule(Rule(rule["pattern"], rule["mode"], _number(rule.get("group_size")))))
+    if "weights" not in top:
+        return StoredPlan(None, tuple(rules))
+    entries: dict[str, Entry] = {}
+    for number, item in enumerate(_list(top, "weights"), 1):
+        fields = _fields(item, f"Weight {number}", ("name", "mode"), ("group_size", "role", "shape", "note"))
+        name = str(fields["name"])
+        if name in entries:
+            raise WcompressError(f"{name} is listed twice.")
+        fmt = checked_mode(fields["mode"], f"The mode of {name}")
+        size = checked_group_size(_number(fields.get("group_size")), f"The group size of {name}")
+        shape = tuple(map(_number, _list(fields, "shape"))) if "shape" in fields else None
+        entries[name] = Entry(fmt.name if fmt else KEEP, size, shape, str(fields.get("note", "")))
+    return StoredPlan(entries, tuple(rules))
+
+
+def _fields(item: Any, what: str, required: tuple[str, ...], optional: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(item, dict):
+        raise WcompressError(f"{what} must be an object with {' and '.join(required)}.")
+    fields = {plain_name(key).replace(" ", "_"): value for key, value in item.items()}
+    if len(fields) < len(item):
+        raise WcompressError(f"{what} has one field under two spellings: {', '.join(item)}.")
+    for key in fields.keys() - {*required, *optional}:
+        raise WcompressError(f"{what} has an unknown field {key!r}. Nearest: {nearest(key, required + optional)}.")
+    for key in required:
+        if fields.get(key) is None:
+            raise WcompressError(f"{what} has no {key!r}.")
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _list(fields: dict[str, Any], key: str) -> list[Any]:
+    items = fields.get(key, [])
+    if not isinstance(items, list):
+        raise WcompressError(f"{key!r} must be a list.")
+    return items
+
+
+def _number(value: Any) -> Any:
+    """64 from 64.0 or "64". Anything else is left for the check that follows."""
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 20 else value
