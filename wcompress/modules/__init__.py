@@ -1,0 +1,1 @@
+"""Compressing a `torch.nn.Module`. Nothing here imports OpenVINO."""
