@@ -1,0 +1,47 @@
+"""Runs a contender in a fresh process, and measures it from outside."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..primitives.errors import WcompressError
+
+
+@dataclass(frozen=True)
+class Measured:
+    wall_seconds: float
+    peak_mb: float | None
+    last_line: str
+
+
+def measure(name: str, command: Sequence[str], threads: int) -> Measured:
+    """NNCF takes no thread count, so every contender is held to the same cores."""
+    cores = sorted(os.sched_getaffinity(0))[:threads] if hasattr(os, "sched_setaffinity") else None
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        start = time.perf_counter()
+        pin = (lambda: os.sched_setaffinity(0, cores)) if cores else None
+        process = subprocess.Popen(command, stdout=log, stderr=log, preexec_fn=pin)
+        peak_mb = None
+        if hasattr(os, "wait4"):
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        process.wait()
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        last_line = (log.read().strip().splitlines() or [""])[-1]
+    if process.returncode:
+        raise WcompressError(f"{name} failed: {last_line}")
+    return Measured(seconds, peak_mb, last_line)
+
+
+def worker_command(contender: str, source: Path, output: Path, options: dict[str, Any]) -> list[str]:
+    arguments = json.dumps([contender, str(source), str(output), options])
+    return [sys.executable, "-P", "-m", "wcompress.bench.worker", arguments]

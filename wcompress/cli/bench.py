@@ -1,0 +1,27 @@
+"""`wcompress bench`."""
+
+from argparse import Namespace
+
+from ..bench.results import Results
+from ..primitives.errors import WcompressError, whole_number
+from ..primitives.formats import Scheme, format_of
+from ..primitives.parallel import usable_cores
+from ..recipe import PER_CHANNEL, checked_group_size
+
+
+def run(args: Namespace) -> Results:
+    fmt = format_of(args.mode, "--mode")
+    usual_size = PER_CHANNEL if fmt.bits == 8 else 64 if args.model else 128
+    size = checked_group_size(args.group_size, "--group-size") or usual_size
+    scheme = Scheme(fmt, None if size == PER_CHANNEL else size)
+    threads = usable_cores() if args.threads is None else whole_number(args.threads, "--threads")
+    repeats = (3 if args.model else 7) if args.repeats is None else whole_number(args.repeats, "--repeats")
+    if args.model is None:
+        from ..bench.primitives import bench_primitives
+
+        return bench_primitives(scheme, args.shapes, args.dtypes, args.only, args.device, threads, repeats)
+    if args.shapes or args.dtypes:
+        raise WcompressError("--shapes and --dtypes are for the primitives, so they cannot go with --model.")
+    from ..bench.model import bench_model
+
+    return bench_model(args.model, scheme, args.only, args.device, threads, repeats)

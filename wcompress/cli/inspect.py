@@ -1,0 +1,40 @@
+"""`wcompress inspect`."""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..files.source import open_source
+from ..graph.target import GraphTarget
+from ..site import Site
+from ..terminal import size_text, table
+
+
+@dataclass(frozen=True)
+class Inventory:
+    sites: Sequence[Site]
+    file_bytes: int
+
+    def to_dict(self) -> dict[str, Any]:
+        weights = [
+            {"name": s.name, "role": s.role, "shape": s.shape, "precision": s.precision, "bytes": s.stored_bytes}
+            for s in self.sites
+        ]
+        return {"bytes": sum(s.stored_bytes for s in self.sites), "file_bytes": self.file_bytes, "weights": weights}
+
+    def __str__(self) -> str:
+        rows = [(s.name, s.role, "x".join(map(str, s.shape)), s.precision, f"{s.stored_bytes:,}") for s in self.sites]
+        counts, sizes = Counter(site.precision for site in self.sites), Counter[str]()
+        for site in self.sites:
+            sizes[site.precision] += site.stored_bytes
+        totals = [(precision, counts[precision], size_text(size)) for precision, size in sizes.most_common()]
+        totals.append(("all", len(self.sites), size_text(sizes.total())))
+        listing = table(("weight", "role", "shape", "precision", "bytes"), rows, right=("bytes",))
+        return f"{listing}\n\n{table(('precision', 'weights', 'size'), totals, right=('weights', 'size'))}"
+
+
+def run(args: Namespace) -> Inventory:
+    with open_source(args.source, args.task, args.trust_remote_code) as source:
+        return Inventory(GraphTarget(source.read()).sites, source.size)

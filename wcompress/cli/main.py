@@ -1,0 +1,50 @@
+"""Runs a command: its result goes to standard output, and a failure is one line on standard error."""
+
+import importlib
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from ..quiet import block_telemetry
+from .parser import build_parser
+
+
+class Result(Protocol):
+    """Printed as it is, or as JSON."""
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    block_telemetry()
+    from ..primitives.errors import WcompressError, WcompressWarning
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("default", WcompressWarning)
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            result: Result = importlib.import_module(f"{__package__}.{arguments.command}").run(arguments)
+        print(json.dumps(result.to_dict(), indent=2) if arguments.json else result, flush=True)
+    except BrokenPipeError:  # as in `wcompress inspect MODEL | head`
+        sys.stdout = None
+        return 141
+    except (WcompressError, OSError) as error:
+        _say("error", error)
+        return 1
+    except MemoryError:
+        _say("error", "Out of memory.")
+        return 1
+    except KeyboardInterrupt:
+        _say("error", "Interrupted.")
+        return 130
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    from ..terminal import printable
+
+    print(f"wcompress: {kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)

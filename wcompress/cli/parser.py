@@ -1,0 +1,111 @@
+"""The command line. It imports nothing heavy, so that `--help` answers at once."""
+
+from argparse import ArgumentParser, _ActionsContainer
+from pathlib import Path
+from typing import NoReturn
+
+from ..version import __version__
+
+_MODEL = "a Hugging Face id, a checkpoint or exported folder, or an .xml, .onnx or .tflite file"
+_DATASET = "a text, JSON Lines or CSV file, a folder of texts, images or audio, or a Hugging Face dataset"
+_BACKENDS = "auto (default), native, openvino, torch, torch-compiled or numpy"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"wcompress: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(prog="wcompress", description="Compress a model's weights for OpenVINO, and see what it cost.")
+    parser.add_argument("--version", action="version", version=f"wcompress {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("compress", "compress a model into a folder that optimum-intel and OpenVINO GenAI load", _compress),
+        ("inspect", "list a model's weights with their roles, shapes, precisions and sizes", _inspect),
+        ("evaluate", "measure how far a compressed model is from its original", _evaluate),
+        ("bench", "time the primitives, or a whole model, beside NNCF and llama.cpp", _bench),
+    ):
+        # No abbreviations: a flag added later would make a script's abbreviation ambiguous.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def _export_flags(group: _ActionsContainer) -> None:
+    group.add_argument("--task", help="the task to export for (default: found from the model)")
+    group.add_argument("--trust-remote-code", action="store_true", help="run code from the model's repository")
+
+
+def _data_flags(group: _ActionsContainer) -> None:
+    group.add_argument("--dataset", metavar="DATA", help=_DATASET)
+    group.add_argument("--text-field", metavar="NAME", help="the field or column that holds the text")
+    group.add_argument("--samples", type=int, metavar="N", help="how many windows of text, images or clips to use")
+    group.add_argument("--tokens", type=int, metavar="N", help="the length of a window of text")
+
+
+def _compress(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=_MODEL)
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the folder to write")
+    parser.add_argument("--force", action="store_true", help="replace the output if it exists")
+
+    what = parser.add_argument_group("what each weight becomes")
+    what.add_argument("--mode", help="int8_asym (default), int8_sym, int4_asym or int4_sym")
+    what.add_argument("--weight-format", metavar="FORMAT", help="int8 or int4, as in optimum-cli")
+    what.add_argument("--sym", action="store_true", help="make --weight-format symmetric")
+    what.add_argument("--group-size", type=int, metavar="N", help="-1 for per channel (default: one that fits)")
+    what.add_argument("--ratio", type=float, help="the share of the weights that get 4 bits")
+    what.add_argument("--all-layers", action="store_true", default=None, help="4 bits for embeddings and the head too")
+    what.add_argument(
+        "--backup-precision", "--backup-mode", metavar="MODE", help="for the rest: int8_asym, int8_sym or none"
+    )
+    what.add_argument("--for", dest="for_device", metavar="DEVICE", help="cpu, gpu or npu: where the result will run")
+    what.add_argument(
+        "--rule",
+        action="append",
+        default=[],
+        metavar="PATTERN=MODE[:GROUP]",
+        help="set the mode of weights whose names hold the pattern; none keeps them (repeatable)",
+    )
+    what.add_argument("--effort", help="fast: the min/max rule")
+
+    plans = parser.add_argument_group("plans")
+    plans.add_argument("--dry-run", action="store_true", help="print the plan and its exact size, and stop")
+    plans.add_argument("--save-plan", type=Path, metavar="FILE", help="write the plan as JSON to edit")
+    plans.add_argument("--plan", type=Path, metavar="FILE", help="replay a saved plan")
+
+    data = parser.add_argument_group("evaluation")
+    data.add_argument("--evaluate", action="store_true", help="compare the result with the original")
+    _data_flags(data)
+
+    _export_flags(parser.add_argument_group("exporting from Hugging Face"))
+    engine = parser.add_argument_group("what does the work")
+    engine.add_argument("--backend", help=_BACKENDS)
+    engine.add_argument("--device", help="an OpenVINO device (CPU, GPU, GPU.1, AUTO), or one of Torch's (cuda, xpu)")
+    engine.add_argument("--threads", type=int, metavar="N", help="default: the cores that the process may use")
+
+
+def _inspect(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="MODEL", help=_MODEL)
+    _export_flags(parser)
+
+
+def _evaluate(parser: ArgumentParser) -> None:
+    parser.add_argument("original", metavar="ORIGINAL", help=_MODEL)
+    parser.add_argument("compressed", metavar="COMPRESSED", help="the same model, compressed by any tool")
+    _data_flags(parser)
+    parser.add_argument("--device", default="CPU", help="the OpenVINO device to run both on (default: CPU)")
+    _export_flags(parser)
+
+
+def _bench(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, metavar="DIR", help="time a whole exported model, not the primitives")
+    parser.add_argument("--mode", default="int4_asym", help="default: int4_asym")
+    parser.add_argument("--group-size", type=int, metavar="N", help="default: 128, or 64 with --model")
+    parser.add_argument("--shapes", nargs="+", metavar="ROWSxCOLUMNS", help="default: three from real LLMs")
+    parser.add_argument("--dtypes", nargs="+", metavar="DTYPE", help="default: fp16, bf16 and fp32")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="only these contenders, such as native nncf")
+    parser.add_argument("--device", help="an OpenVINO device, or one of Torch's (default: the CPU)")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: the cores that the process may use")
+    parser.add_argument("--repeats", type=int, metavar="N", help="default: 7, or 3 with --model")

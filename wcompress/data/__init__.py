@@ -1,0 +1,1 @@
+"""Datasets as people keep them: text, chats, tables, images and audio."""

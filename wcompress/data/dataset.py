@@ -1,0 +1,104 @@
+"""Finds out what kind of data the user has named."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from ..primitives.errors import WcompressError, import_extra
+from .records import TEXT_SUFFIXES, Record, file_records, record_of
+
+Kind = Literal["text", "images", "audio", "inputs"]
+
+_SUFFIXES: dict[Kind, tuple[str, ...]] = {
+    "images": (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"),
+    "audio": (".wav", ".flac", ".ogg", ".mp3", ".opus", ".aiff"),
+    "text": TEXT_SUFFIXES,
+}
+_HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/[\w.-]+)?)(:(?P<config>[\w.-]*))?(:(?P<split>[\w.-]+))?")
+
+
+@dataclass(frozen=True)
+class Data:
+    """Items that can be read once: text records, paths of images or clips, or a model's inputs."""
+
+    kind: Kind
+    name: str
+    items: Iterable[Any]
+
+
+def open_dataset(dataset: Any, text_field: str | None = None) -> Data:
+    if not isinstance(dataset, str | PathLike):
+        return _from_objects(dataset, text_field)
+    path = Path(dataset).expanduser()
+    if path.is_dir():
+        return _from_folder(path, text_field)
+    if path.exists():
+        kind = next((kind for kind in ("images", "audio") if path.suffix.lower() in _SUFFIXES[kind]), None)
+        return Data(kind, path.name, [path]) if kind else Data("text", path.name, file_records(path, text_field))
+    named = _HUB_NAME.fullmatch(str(dataset))
+    if named is None or any(path.suffix.lower() in suffixes for suffixes in _SUFFIXES.values()):
+        raise WcompressError(f"There is no file or folder {dataset}.")
+    return Data("text", str(dataset), _hub_records(named, text_field))
+
+
+def _from_folder(folder: Path, text_field: str | None) -> Data:
+    """Images or audio come first, since such folders often hold labels or a README too."""
+    files = sorted(
+        file
+        for file in folder.rglob("*")
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+    found = {kind: [file for file in files if file.suffix.lower() in suffixes] for kind, suffixes in _SUFFIXES.items()}
+    if found["images"] and found["audio"]:
+        raise WcompressError(f"{folder} holds both images and audio. Give a folder of one kind.")
+    name = folder.resolve().name
+    for kind in ("images", "audio"):
+        if found[kind]:
+            return Data(kind, name, found[kind])
+    if not found["text"]:
+        raise WcompressError(f"{folder} holds no text, image or audio files.")
+    return Data("text", name, chain.from_iterable(file_records(file, text_field) for file in found["text"]))
+
+
+def _from_objects(dataset: Any, text_field: str | None) -> Data:
+    source = dataset.get_inference_data() if hasattr(dataset, "get_inference_data") else dataset
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise WcompressError("dataset must be a path, a Dataset, or a list of texts or of the model's inputs.")
+    rest = iter(source)
+    for first in rest:
+        items = chain([first], rest)
+        if _is_text(first):
+            records = (record_of(item, text_field, f"Item {n} of the dataset") for n, item in enumerate(items, 1))
+            return Data("text", "the given texts", records)
+        return Data("inputs", "the given inputs", items)
+    raise WcompressError("The dataset is empty.")
+
+
+def _is_text(item: Any) -> bool:
+    """A string, or a record or chat with a string in it. A model's inputs hold only numbers."""
+    if isinstance(item, Mapping):
+        return any(map(_is_text, item.values()))
+    return isinstance(item, str) or (
+        isinstance(item, list) and any(isinstance(x, Mapping) and _is_text(x) for x in item[:1])
+    )
+
+
+def _hub_records(named: re.Match[str], text_field: str | None) -> Iterator[Record]:
+    name = named["name"]
+    datasets = import_extra("datasets", "hf", f"{name} is no file or folder, and loading it from Hugging Face")
+    try:
+        splits = datasets.load_dataset(name, named["config"] or None, streaming=True)
+        split = named["split"] or ("train" if "train" in splits else next(iter(splits)))
+        if split not in splits:
+            raise WcompressError(f"The dataset {name} has no split {split!r}. It has: {', '.join(splits)}.")
+        for number, row in enumerate(splits[split], 1):
+            yield record_of(row, text_field, f"Row {number} of {name}")
+    except WcompressError:
+        raise
+    except Exception as error:  # the library raises many kinds, from the network and from each file format
+        cause = " ".join(str(error).split())[:300]
+        raise WcompressError(f"{name} is no file or folder, and it does not load from Hugging Face: {cause}") from None

@@ -1,0 +1,99 @@
+"""Images and audio clips as a model's inputs."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..primitives.errors import WcompressError, import_extra
+
+Feeds = dict[str, NDArray[Any]]
+
+MAX_CLIP_SECONDS = 30  # longer clips are cut
+
+
+def spread(items: Sequence[Path], count: int) -> list[Path]:
+    """Evenly spaced, since a sorted folder tends to hold one class after another."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).astype(int)]
+
+
+def has_processor(folder: Path | None) -> bool:
+    return folder is not None and any(
+        (folder / f"{kind}_config.json").is_file() for kind in ("preprocessor", "processor")
+    )
+
+
+def read_image(path: Path) -> Any:
+    image = import_extra("PIL.Image", "hf", "Reading images")
+    try:
+        with image.open(path) as opened:
+            return import_extra("PIL.ImageOps", "hf", "Reading images").exif_transpose(opened).convert("RGB")
+    except (OSError, image.DecompressionBombError) as error:
+        raise WcompressError(f"Cannot read the image {path}: {error}") from None
+
+
+def made_up_images(count: int) -> Iterator[Any]:
+    """Smooth patches of colour, which are nearer to photographs than noise is."""
+    image, rng = import_extra("PIL.Image", "hf", "Making images"), np.random.default_rng(0)
+    for _ in range(count):
+        side = int(rng.integers(4, 32))
+        yield image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).resize((256, 256), image.BICUBIC)
+
+
+def image_processor(folder: Path, trust_remote_code: bool) -> Callable[[Any], Feeds]:
+    processor = _load("AutoImageProcessor", folder, trust_remote_code)
+    return lambda image: dict(processor(images=image, return_tensors="np"))
+
+
+def resized(image: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """For a model with no preprocessor config: its own size and layout, with floats from -1 to 1."""
+    channels_last = shape[-1] == 3
+    height, width = shape[1:3] if channels_last else shape[2:]
+    pixels = np.asarray(image.resize((width, height)))
+    pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
+    if dtype != np.uint8:
+        pixels = pixels.astype(np.int16) - 128 if dtype.kind == "i" else pixels / 127.5 - 1
+    return np.broadcast_to(pixels, shape).astype(dtype)
+
+
+class AudioProcessor:
+    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
+        self._extractor = _load("AutoFeatureExtractor", folder, trust_remote_code)
+        self._rate = int(self._extractor.sampling_rate)
+
+    def read(self, path: Path) -> Feeds:
+        soundfile = import_extra("soundfile", "hf", "Reading audio")
+        try:
+            with soundfile.SoundFile(path) as file:
+                rate, samples = file.samplerate, file.read(MAX_CLIP_SECONDS * file.samplerate, always_2d=True)
+        except soundfile.SoundFileError as error:
+            raise WcompressError(f"Cannot read the clip {path}: {error}") from None
+        if not len(samples):
+            raise WcompressError(f"The clip {path} is empty.")
+        resample = import_extra("scipy.signal", "hf", "Reading audio").resample_poly
+        return self._features(resample(samples.mean(1), self._rate, rate))
+
+    def made_up(self, count: int) -> Iterator[Feeds]:
+        """Bursts of gliding harmonics over faint noise."""
+        rng, time = np.random.default_rng(0), np.arange(4 * self._rate) / self._rate
+        for _ in range(count):
+            phase = 2 * math.pi * rng.uniform(90, 250) * (time + 0.02 * np.sin(rng.uniform(2, 9) * time))
+            voice = sum(rng.random() / harmonic * np.sin(harmonic * phase) for harmonic in range(1, 20))
+            yield self._features(
+                0.1 * voice * np.maximum(np.sin(20 * time), 0) + 0.003 * rng.standard_normal(len(time))
+            )
+
+    def _features(self, samples: NDArray[Any]) -> Feeds:
+        return dict(self._extractor(samples.astype(np.float32), sampling_rate=self._rate, return_tensors="np"))
+
+
+def _load(kind: str, folder: Path, trust_remote_code: bool) -> Any:
+    transformers = import_extra("transformers", "hf", "The model's preprocessor")
+    transformers.logging.set_verbosity_error()
+    try:
+        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise WcompressError(f"Cannot load the preprocessor in {folder}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,109 @@
+"""Text records to windows of token ids."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..primitives.errors import WcompressError, import_extra
+from .records import Chat, Passage, Record
+
+Ids = NDArray[np.int64]
+
+POOL_TOKENS = 2_000_000  # windows are spread over this much of a dataset, from its start
+_BATCH_CHARACTERS = 1 << 16
+
+
+class Tokenizer:
+    """A model folder's tokenizer, or one of transformers' that the caller holds."""
+
+    def __init__(self, source: Any, trust_remote_code: bool = False) -> None:
+        self._source, self._trust = source, trust_remote_code
+
+    @classmethod
+    def in_folder(cls, folder: Path | None, trust_remote_code: bool = False) -> "Tokenizer | None":
+        present = folder and any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json"))
+        return cls(folder, trust_remote_code) if present else None
+
+    @cached_property
+    def _fast(self) -> Any:
+        """Loads in a tenth of a second, where importing transformers takes several."""
+        if not isinstance(self._source, Path) or not (file := self._source / "tokenizer.json").is_file():
+            return None
+        tokenizers = import_extra("tokenizers", "hf", "Reading text")
+        try:
+            fast = tokenizers.Tokenizer.from_file(str(file))
+        except Exception as error:  # the library raises no narrower kind
+            raise WcompressError(f"Cannot read {file}: {error}.") from None
+        fast.no_truncation()
+        fast.no_padding()
+        return fast
+
+    @cached_property
+    def _full(self) -> Any:
+        if not isinstance(self._source, Path):
+            return self._source
+        transformers = import_extra("transformers", "hf", "This tokenizer")
+        return transformers.AutoTokenizer.from_pretrained(self._source, trust_remote_code=self._trust)
+
+    def encode(self, text: str, special: bool = False) -> list[int]:
+        text = text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+        if self._fast is not None:
+            return list(self._fast.encode(text, add_special_tokens=special).ids)
+        return list(self._full(text, add_special_tokens=special, verbose=False).input_ids)
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before and after a text."""
+        bare, framed = self.encode("a"), self.encode("a", special=True)
+        start = framed.index(bare[0]) if bare and bare[0] in framed else 0
+        return framed[:start], framed[start + len(bare) :]
+
+    def render(self, chat: Chat) -> str:
+        if not chat or not getattr(self._full, "chat_template", None):
+            return "\n".join(f"{message['role']}: {message['content']}" for message in chat)
+        try:
+            return str(self._full.apply_chat_template(chat, tokenize=False))
+        except Exception as error:  # a template raises whatever its author chose
+            raise WcompressError(f"The model's chat template refuses a chat in the dataset: {error}") from None
+
+
+def builtin_passages(name: str) -> list[str]:
+    """Short texts of many kinds: "calibration", or "evaluation", which shares nothing with it."""
+    return resources.files(__package__).joinpath(f"{name}.txt").read_text(encoding="utf-8").strip().split("\n%%\n")
+
+
+def token_pool(records: Iterable[Record], tokenizer: Tokenizer, least: int = 0) -> NDArray[np.int32]:
+    """The records' tokens in a row, up to a limit that keeps time and memory apart from the dataset's size."""
+    pieces, count, limit = [np.zeros(0, np.int32)], 0, max(least, POOL_TOKENS)
+    for text in _batches(records, tokenizer):
+        pieces.append(np.array(tokenizer.encode(text), np.int32))
+        count += len(pieces[-1])
+        if count >= limit:
+            break
+    return np.concatenate(pieces)[:limit]
+
+
+def _batches(records: Iterable[Record], tokenizer: Tokenizer) -> Iterator[str]:
+    batch, size, started = [], 0, False
+    for record in records:
+        text = record if isinstance(record, str) else tokenizer.render(record)
+        if not text.strip() and not isinstance(record, Passage):
+            continue
+        batch += [text] if isinstance(record, Passage) or not started else ["\n\n", text]
+        size, started = size + len(text), True
+        if size >= _BATCH_CHARACTERS // 2:
+            yield "".join(batch)
+            batch, size = [], 0
+    yield "".join(batch)
+
+
+def spread_windows(pool: NDArray[Any], count: int, length: int) -> Ids:
+    """Up to `count` evenly spaced windows that do not overlap. A short pool gives fewer, or one shorter one."""
+    length = min(length, len(pool))
+    starts = np.linspace(0, len(pool) - length, min(count, len(pool) // length)).astype(int)
+    return np.array([pool[start : start + length] for start in starts], np.int64)

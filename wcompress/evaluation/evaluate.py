@@ -1,0 +1,125 @@
+"""`evaluate`: runs the original and the compressed model on the same data."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..data.dataset import Data, open_dataset
+from ..primitives.backends.openvino.devices import checked_device
+from ..primitives.errors import WcompressError, whole_number
+from ..running.bundle import Bundle, open_bundle
+from ..running.examples import examples, window_length
+from ..running.language import language_roles
+from ..running.runner import Runner, inputs_of, port_name
+from ..terminal import progress
+from .language import compare_predictions
+from .latency import inference_latency
+from .metrics import Distance
+from .result import Evaluation, Latency, OutputError
+
+MAX_TOKENS = 1 << 17  # of a window; its logits alone would fill most machines
+
+
+def evaluate(
+    original: Any,
+    compressed: Any,
+    *,
+    dataset: Any = None,
+    text_field: str | None = None,
+    samples: int | None = None,
+    tokens: int | None = None,
+    device: str = "CPU",
+    tokenizer: Any = None,
+    task: str | None = None,
+    trust_remote_code: bool = False,
+) -> Evaluation:
+    """Measure how far a compressed model is from its original, and how their sizes and speeds compare.
+
+    Args:
+        original: A Hugging Face id, a folder, a model file, an `openvino.Model` or an optimum-intel model.
+        compressed: The same model, compressed by any tool.
+        dataset: A file, folder or Hugging Face dataset; a list of texts; or a `Dataset` or list of the model's inputs.
+            With none, a language model is judged on text that the original samples.
+        text_field: The field or column that holds the text.
+        samples: How many windows of text, images, clips or inputs to use.
+        tokens: The length of a window of text.
+        device: The OpenVINO device that runs both.
+        tokenizer: One of transformers', for a model that has none beside it.
+        task: The task to export `original` for, if it must be exported.
+        trust_remote_code: Allow code from the model's repository.
+    """
+    check_amounts(samples, tokens)
+    device, data = checked_device(device), None if dataset is None else open_dataset(dataset, text_field)
+    with (
+        open_bundle(compressed, None, trust_remote_code) as after,
+        open_bundle(original, task, trust_remote_code, tokenizer) as before,
+    ):
+        return compare(before, after, data, samples, tokens, device)
+
+
+def check_amounts(samples: int | None, tokens: int | None) -> None:
+    if samples is not None:
+        whole_number(samples, "samples")
+    if tokens is not None and whole_number(tokens, "tokens", least=2) > MAX_TOKENS:
+        raise WcompressError(f"tokens can be at most {MAX_TOKENS}, not {tokens}. For more text, raise samples.")
+
+
+def compare(
+    before: Bundle, after: Bundle, data: Data | None, samples: int | None, tokens: int | None, device: str
+) -> Evaluation:
+    before, after = _matched(before, after)
+    roles = language_roles(before.parts)
+    sources, predictions, outputs, latency, left = [], None, [], [], []
+    if roles is not None:
+        text = None if data and data.kind == "images" and roles.embedder else data
+        source, predictions, timings = compare_predictions((before, after), roles, text, samples, tokens, device)
+        sources, latency, data = [source], list(timings), None if text else data
+    for part in sorted(before.parts.keys() - (roles.parts if roles else ())):
+        try:
+            source, errors, timings = _compare_outputs(before, after, part, data, samples, tokens, device)
+        except WcompressError as error:
+            if len(before.parts) == 1:
+                raise
+            left.append(f"{part}: {error}")
+        else:
+            sources, outputs, latency = [*sources, source], [*outputs, *errors], [*latency, *timings]
+    if not sources:
+        raise WcompressError(f"No part of the model could be compared. {left[0]}")
+    described = " and ".join(dict.fromkeys(sources))
+    return Evaluation(
+        described, device, before.size, after.size, predictions, tuple(outputs), tuple(latency), tuple(left)
+    )
+
+
+def _matched(before: Bundle, after: Bundle) -> tuple[Bundle, Bundle]:
+    if any(a is b for a in before.parts.values() for b in after.parts.values()):
+        raise WcompressError("Both arguments are one model: compress_weights works in place. Compress model.clone().")
+    if len(before.parts) == len(after.parts) == 1:
+        after = replace(after, parts=dict(zip(before.parts, after.parts.values(), strict=True)))
+    if before.parts.keys() != after.parts.keys():
+        raise WcompressError(
+            f"The models do not match: their parts are {sorted(before.parts)} and {sorted(after.parts)}."
+        )
+    for part, model in before.parts.items():
+        names, others = sorted(inputs_of(model)), sorted(inputs_of(after.parts[part]))
+        if names != others or len(model.outputs) != len(after.parts[part].outputs):
+            raise WcompressError(f"The models do not match in their outputs or their inputs, {names} and {others}.")
+    return replace(before, folder=before.folder or after.folder), after
+
+
+def _compare_outputs(
+    before: Bundle, after: Bundle, part: str, data: Data | None, samples: int | None, tokens: int | None, device: str
+) -> tuple[str, list[OutputError], tuple[Latency, ...]]:
+    models, count = (before.parts[part], after.parts[part]), samples or (32 if data else 8)
+    inputs = examples(before, models[0], data, count, window_length(before, tokens, 128 if data else 48), "evaluation")
+    prefix = f"{part}:" if len(before.parts) > 1 else ""
+    distances = [Distance(prefix + port_name(port)) for port in models[0].outputs]
+    runners = [Runner(model, device) for model in models]
+    with progress("Evaluating", count) as advance:
+        for feeds in inputs.feeds:
+            for runner in runners:
+                runner.reset()
+            for distance, *outputs in zip(distances, *(runner(feeds) for runner in runners), strict=True):
+                distance.add(*outputs)
+            advance(1)
+    timed = [Runner(model, device, exact=False) for model in models]
+    return inputs.source, [d.result() for d in distances], inference_latency(timed, feeds, f"{prefix}one inference")

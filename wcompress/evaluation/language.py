@@ -1,0 +1,112 @@
+"""Compares two language models token by token."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from ..data.dataset import Data
+from ..data.media import Feeds
+from ..data.tokens import Ids
+from ..primitives.errors import WcompressError
+from ..running.bundle import Bundle
+from ..running.examples import check_kind, examples, text_windows, window_length
+from ..running.feeds import given_feeds, token_input
+from ..running.language import LanguageModel, Roles, sample
+from ..terminal import activity, progress
+from .latency import generation_latency
+from .metrics import Divergence
+from .result import Latency, Predictions
+
+Sequence = tuple[Feeds | None, Ids]  # any input of the encoder, and the decoder's tokens
+
+_SAMPLED_TOGETHER = 8
+_ANSWER_TOKENS = 48
+
+
+def compare_predictions(
+    bundles: tuple[Bundle, Bundle],
+    roles: Roles,
+    data: Data | None,
+    samples: int | None,
+    tokens: int | None,
+    device: str,
+) -> tuple[str, Predictions, tuple[Latency, ...]]:
+    models = [LanguageModel(bundle.parts, roles, device) for bundle in bundles]
+    count = samples or (12 if data else 8)
+    produce = _continuations if roles.encoder is None else _answers
+    source, sequences = produce(bundles[0], roles, models[0], data, count, tokens)
+    divergence, longest = Divergence(), None
+    with progress("Evaluating", count) as advance:
+        for context, ids in sequences:
+            logits = []
+            for model in models:
+                model.start(context)
+                logits.append(model.step(ids)[0, :-1])
+            divergence.add(logits[0], logits[1], ids[0, 1:])
+            longest = (context, ids) if longest is None or ids.size > longest[1].size else longest
+            advance(1)
+    if longest is None:
+        raise WcompressError("The dataset holds no sequence of two tokens or more.")
+    del models[:], logits, sequences  # their memory is free before the next two are compiled
+    with activity("Timing"):
+        timed = [LanguageModel(bundle.parts, roles, device, exact=False) for bundle in bundles]
+        return source, divergence.result(), generation_latency(timed, *longest)
+
+
+def _continuations(
+    bundle: Bundle, roles: Roles, original: LanguageModel, data: Data | None, count: int, tokens: int | None
+) -> tuple[str, Iterable[Sequence]]:
+    check_kind(data, "text")
+    length = window_length(bundle, tokens, 512 if data else 256)
+    windows: Iterable[Ids]
+    if data is None:
+        windows = _sampled(bundle, original, count, length)
+    elif data.kind == "text":
+        windows = text_windows(bundle, data, count, length, framed=False)
+    else:
+        windows = (row[:length] for item in islice(data.items, count) for row in _unpadded(bundle, roles, item))
+    source = data.name if data else "text that the original model sampled"
+    return source, ((None, window[None]) for window in windows if len(window) > 1)
+
+
+def _unpadded(bundle: Bundle, roles: Roles, item: object) -> Iterator[Ids]:
+    model = bundle.parts[roles.embedder or roles.decoder]
+    feeds = given_feeds(model, item)
+    ids = feeds[token_input(model) or ""]
+    return (row[mask != 0] for row, mask in zip(ids, feeds.get("attention_mask", np.ones_like(ids)), strict=True))
+
+
+def _sampled(bundle: Bundle, model: LanguageModel, count: int, length: int) -> Iterator[Ids]:
+    """Each sequence starts from a random token, after the tokenizer's own start if it has one."""
+    rng = np.random.default_rng(1)
+    start = bundle.tokenizer.frame[0] if bundle.tokenizer else []
+    for done in range(0, count, _SAMPLED_TOGETHER):
+        seeds = rng.integers(0, model.vocabulary_size() // 2 + 1, min(_SAMPLED_TOGETHER, count - done))
+        model.start()
+        with progress("Sampling text", len(seeds) * length) as advance:
+            batch = sample(model.step, np.array([[*start, seed] for seed in seeds]), length, rng, advance)
+        yield from batch
+
+
+def _answers(
+    bundle: Bundle, roles: Roles, original: LanguageModel, data: Data | None, count: int, tokens: int | None
+) -> tuple[str, Iterable[Sequence]]:
+    """The original's own answer to each input, up to its end."""
+    length = window_length(bundle, tokens, 128 if data else 48)
+    inputs = examples(bundle, bundle.parts[roles.encoder or ""], data, count, length, "evaluation")
+    start, ends = bundle.config.get("decoder_start_token_id", 0), bundle.config.get("eos_token_id", [])
+    rng = np.random.default_rng(1)
+
+    def answered() -> Iterator[Sequence]:
+        for batch in inputs.feeds:
+            for row in range(len(next(iter(batch.values())))):
+                context = {name: value[row : row + 1] for name, value in batch.items()}
+                original.start(context)
+                ids = sample(
+                    original.step, np.array([[start]]), window_length(bundle, None, _ANSWER_TOKENS), rng, float
+                )
+                finished = np.flatnonzero(np.isin(ids[0, 1:], ends))
+                yield context, ids[:, : finished[0] + 2] if len(finished) else ids
+
+    return f"the original model's answers to {inputs.source}", answered()

@@ -1,0 +1,75 @@
+"""A model's graphs, with the configs and tokenizer that came with them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from ..data.tokens import Tokenizer
+from ..files.source import ModelFiles, open_source
+from ..files.text import read_config
+from ..graph.target import GraphTarget
+from ..integrations.optimum import folder_of, parts_of
+
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_target_positions")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    parts: Mapping[str, ov.Model]
+    folder: Path | None = None
+    file_bytes: int | None = None
+    given_tokenizer: Any = None
+    trust_remote_code: bool = False
+
+    @classmethod
+    def of_files(cls, files: ModelFiles, trust_remote_code: bool = False, tokenizer: Any = None) -> "Bundle":
+        return cls(files.read(), files.folder, files.size, tokenizer, trust_remote_code)
+
+    @cached_property
+    def size(self) -> int:
+        if self.file_bytes is not None:
+            return self.file_bytes
+        target = GraphTarget(self.parts)
+        return sum(site.stored_bytes for site in target.sites) + target.other_bytes({})
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        if self.given_tokenizer is not None:
+            return Tokenizer(self.given_tokenizer)
+        return Tokenizer.in_folder(self.folder, self.trust_remote_code)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if self.folder is None:
+            return {}
+        model, generation = (read_config(self.folder / name) for name in ("config.json", "generation_config.json"))
+        merged = [*model.items(), *(model.get("text_config") or {}).items(), *generation.items()]
+        return {key: value for key, value in merged if value is not None}
+
+    @property
+    def max_tokens(self) -> int | None:
+        limits = [self.config[key] for key in _LENGTH_KEYS if isinstance(self.config.get(key), int)]
+        if self.folder is not None and limits:  # some position tables have rows that no position reaches
+            limits.append(read_config(self.folder / "tokenizer_config.json").get("model_max_length") or limits[0])
+        return int(min(limits)) if limits else None
+
+
+@contextmanager
+def open_bundle(
+    model: Any, task: str | None = None, trust_remote_code: bool = False, tokenizer: Any = None
+) -> Iterator[Bundle]:
+    if isinstance(model, str | PathLike):
+        with open_source(fspath(model), task, trust_remote_code) as files:
+            yield Bundle.of_files(files, trust_remote_code, tokenizer)
+    elif isinstance(model, ov.Model):
+        yield Bundle({"": model}, None, None, tokenizer, trust_remote_code)
+    elif hasattr(model, "ov_models"):
+        yield Bundle(parts_of(model), folder_of(model), None, tokenizer, trust_remote_code)
+    else:
+        raise TypeError(f"Expected a path, an openvino.Model or an optimum-intel model, not {type(model).__name__}.")
