@@ -41,8 +41,8 @@ class Engine:
     input_dtype: str | None = None
 
     @classmethod
-    def open(cls, like: Array = None, keeps_outputs: bool = False, **options: Unpack[EngineOptions]) -> "Engine":
-        """The engine that the options and the environment name, for weights that live where `like` does.
+    def open(cls, home: str = "cpu", keeps_outputs: bool = False, **options: Unpack[EngineOptions]) -> "Engine":
+        """The engine that the options and the environment name, for weights that lie on the device `home`.
 
         A caller that `keeps_outputs` is never given shared buffers.
         """
@@ -51,7 +51,7 @@ class Engine:
         toggles, threads = Toggles.read(options), options.get("threads")
         toggles = replace(toggles, share_outputs=False) if keeps_outputs else toggles
         threads = usable_cores() if threads is None else whole_number(threads, "threads")
-        backend = choose_backend(options.get("backend"), options.get("device"), threads, toggles, like)
+        backend = choose_backend(options.get("backend"), options.get("device"), threads, toggles, home)
         return cls(backend, toggles.input_dtype)
 
     def compress(

@@ -10,7 +10,7 @@ from typing import Unpack
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, is_tensor
 from .engine import Engine, EngineOptions
 from .formats import format_of
 from .layout import Layout
@@ -28,7 +28,7 @@ def compress(
 ) -> Quantized:
     """Fit each group's scale and zero point to its minimum and maximum, then round and pack."""
     layout = Layout.checked(np.shape(weight), axes, group_size)
-    return Engine.open(weight, **options).compress(weight, format_of(mode), layout, None, invert_scale)
+    return _engine(weight, options).compress(weight, format_of(mode), layout, None, invert_scale)
 
 
 def compress_with_scale(
@@ -44,7 +44,7 @@ def compress_with_scale(
 ) -> Quantized:
     """Round and pack with a given scale and, in an asymmetric mode, zero point."""
     layout, given = Layout.checked(np.shape(weight), axes, group_size), (scale, zero_point)
-    return Engine.open(weight, **options).compress(weight, format_of(mode), layout, given, invert_scale)
+    return _engine(weight, options).compress(weight, format_of(mode), layout, given, invert_scale)
 
 
 def compress_decompress(
@@ -58,7 +58,7 @@ def compress_decompress(
 ) -> Array:
     """The float32 values that `compress` would leave of the weight."""
     layout = Layout.checked(np.shape(weight), axes, group_size)
-    return Engine.open(weight, **options).compress_decompress(weight, format_of(mode), layout, None, invert_scale)
+    return _engine(weight, options).compress_decompress(weight, format_of(mode), layout, None, invert_scale)
 
 
 def compress_decompress_with_scale(
@@ -74,4 +74,8 @@ def compress_decompress_with_scale(
 ) -> Array:
     """The float32 values that `compress_with_scale` would leave of the weight."""
     layout, given = Layout.checked(np.shape(weight), axes, group_size), (scale, zero_point)
-    return Engine.open(weight, **options).compress_decompress(weight, format_of(mode), layout, given, invert_scale)
+    return _engine(weight, options).compress_decompress(weight, format_of(mode), layout, given, invert_scale)
+
+
+def _engine(weight: Array, options: EngineOptions) -> Engine:
+    return Engine.open(str(weight.device) if is_tensor(weight) else "cpu", **options)

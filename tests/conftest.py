@@ -1,3 +1,5 @@
+import functools
+import json
 import os
 import sys
 
@@ -20,3 +22,47 @@ settings.load_profile("seeded")
 def no_toggles(monkeypatch):
     for name in TOGGLE_NAMES:
         monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """The float export of a Hugging Face id, or of a small random-weight architecture. Each is made once."""
+    from wcompress.integrations.hub import export_model
+
+    from .checkpoints import write_checkpoint
+
+    @functools.cache
+    def export(name):
+        source = name if "/" in name else write_checkpoint(name, tmp_path_factory.mktemp(f"{name}-checkpoint"))
+        folder = tmp_path_factory.mktemp(name.rpartition("/")[2])
+        export_model(str(source), folder, None, trust_remote_code=False)
+        return folder
+
+    return export
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process. Gives its status, its output, and its lines on standard error."""
+    from wcompress.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return status, out, err.splitlines()
+
+    return run
+
+
+@pytest.fixture
+def cli_json(cli):
+    def run(*arguments):
+        status, out, err = cli(*arguments, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return run

@@ -22,8 +22,7 @@ _DECIDED_BY_A_PLAN = ("mode", "ratio", "group_size", "all_layers", "backup_mode"
 
 
 def open_engine(target: Target, **options: Unpack[EngineOptions]) -> Engine:
-    like = next((target.read(site) for site in target.sites if not (site.obstacle or site.is_compressed)), None)
-    return Engine.open(like, keeps_outputs=True, **options)
+    return Engine.open(target.device, keeps_outputs=True, **options)
 
 
 def choose(target: Target, engine: Engine, plan: PlanSource, **options: Unpack[PlanOptions]) -> Choices:

@@ -87,6 +87,10 @@ class Target(Protocol):
     @property
     def sites(self) -> Sequence[Site]: ...
 
+    @property
+    def device(self) -> str:
+        """Where its weights lie, as Torch names it."""
+
     def operations(self) -> Iterable[Operation]:
         """Every node or layer that `ignored_scope` may name."""
 

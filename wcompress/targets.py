@@ -21,9 +21,8 @@ def open_target(model: Any) -> Target:
         return ModuleTarget(model)
     if hasattr(getattr(model, "model", None), "ov_models"):  # a transformers pipeline
         return open_target(model.model)
-    raise TypeError(
-        f"Expected an openvino.Model, an optimum-intel model or pipeline, or a torch.nn.Module, not {type(model).__name__}."
-    )
+    kinds = "an openvino.Model, an optimum-intel model or pipeline, or a torch.nn.Module"
+    raise TypeError(f"Expected {kinds}, not {type(model).__name__}.")
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 
-from ..arrays import Array, is_tensor
 from ..errors import WcompressError, import_extra, one_of
 from ..toggles import Toggles
 from . import native
@@ -13,10 +12,9 @@ BACKENDS = ("auto", "native", "openvino", "torch", "torch-compiled", "numpy")
 _TORCH_DEVICES = ("cuda", "xpu", "mps")
 
 
-def choose_backend(name: str | None, device: str | None, threads: int, toggles: Toggles, like: Array) -> Backend:
+def choose_backend(name: str | None, device: str | None, threads: int, toggles: Toggles, home: str) -> Backend:
     name = one_of("auto" if name is None else name, BACKENDS, "backend")
     device = None if device is None else str(device).strip()
-    home = str(like.device) if is_tensor(like) else "cpu"
     if name == "auto":
         name = _fastest(device, home, toggles)
     if name == "openvino":

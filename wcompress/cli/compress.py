@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import pipeline
-from ..data.dataset import open_dataset
+from ..data.dataset import check_amounts, open_dataset
 from ..files.output import check_output, write_folder
 from ..files.source import ModelFiles, open_source
 from ..graph.target import GraphTarget
@@ -98,13 +98,25 @@ def _checked(args: Namespace) -> tuple[PlanOptions, str]:
         raise WcompressError("--dry-run writes no model, so --evaluate cannot go with it.")
     if not args.dry_run:
         check_output(args.output, args.source, args.force)
-    if args.save_plan and args.save_plan.exists() and not args.force:
-        raise WcompressError(f"{args.save_plan} exists. Pass --force to replace it.")
+    if args.save_plan and args.save_plan.exists():
+        _check_replaceable(args.save_plan, args.force)
     if args.save_plan and not args.dry_run and args.save_plan.resolve().is_relative_to(args.output.resolve()):
         raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
     if not args.evaluate and (args.dataset or args.samples or args.tokens or args.text_field):
         raise not_built("Calibration, which --dataset, --samples and --tokens ask for without --evaluate,")
+    check_amounts(args.samples, args.tokens)
+    if args.dataset is not None:
+        open_dataset(args.dataset, args.text_field)
     return options, check_method(args.effort, CompressionFormat.DQ)
+
+
+def _check_replaceable(plan: Path, force: bool) -> None:
+    try:
+        read_plan(plan)
+    except WcompressError:
+        raise WcompressError(f"{plan} exists, and is not a plan. Choose another name.") from None
+    if not force:
+        raise WcompressError(f"{plan} exists. Pass --force to replace it.")
 
 
 def _mode(args: Namespace) -> str | None:

@@ -8,11 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from ..primitives.errors import WcompressError, import_extra
+from ..primitives.errors import WcompressError, import_extra, whole_number
 from .records import TEXT_SUFFIXES, Record, file_records, record_of
 
 Kind = Literal["text", "images", "audio", "inputs"]
 
+MAX_TOKENS = 1 << 17  # of a window; its logits alone would fill most machines
 _SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "images": (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"),
     "audio": (".wav", ".flac", ".ogg", ".mp3", ".opus", ".aiff"),
@@ -28,6 +29,13 @@ class Data:
     kind: Kind
     name: str
     items: Iterable[Any]
+
+
+def check_amounts(samples: int | None, tokens: int | None) -> None:
+    if samples is not None:
+        whole_number(samples, "samples")
+    if tokens is not None and whole_number(tokens, "tokens", least=2) > MAX_TOKENS:
+        raise WcompressError(f"tokens can be at most {MAX_TOKENS}, not {tokens}. For more text, raise samples.")
 
 
 def open_dataset(dataset: Any, text_field: str | None = None) -> Data:

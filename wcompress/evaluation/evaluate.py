@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from ..data.dataset import Data, open_dataset
+from ..data.dataset import Data, check_amounts, open_dataset
 from ..primitives.backends.openvino.devices import checked_device
-from ..primitives.errors import WcompressError, whole_number
+from ..primitives.errors import WcompressError
 from ..running.bundle import Bundle, open_bundle
 from ..running.examples import examples, window_length
 from ..running.language import language_roles
@@ -16,7 +16,6 @@ from .latency import inference_latency
 from .metrics import Distance
 from .result import Evaluation, Latency, OutputError
 
-MAX_TOKENS = 1 << 17  # of a window; its logits alone would fill most machines
 
 
 def evaluate(
@@ -54,13 +53,6 @@ def evaluate(
         open_bundle(original, task, trust_remote_code, tokenizer) as before,
     ):
         return compare(before, after, data, samples, tokens, device)
-
-
-def check_amounts(samples: int | None, tokens: int | None) -> None:
-    if samples is not None:
-        whole_number(samples, "samples")
-    if tokens is not None and whole_number(tokens, "tokens", least=2) > MAX_TOKENS:
-        raise WcompressError(f"tokens can be at most {MAX_TOKENS}, not {tokens}. For more text, raise samples.")
 
 
 def compare(

@@ -33,7 +33,7 @@ def compressed_weight(codes: ov.Node) -> CompressedWeight | None:
         for port in source.output(0).get_target_inputs():
             node, index = port.get_node(), port.get_index()
             kind = node.get_type_name()
-            role, axes, _ = reading(node, index, len(shape))
+            role, axes = reading(node, index, len(shape))
             if axes and type_name(source) in FLOAT_NAMES:
                 uses.append(Use(node, port, shape, role, axes))
                 continue

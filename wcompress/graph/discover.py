@@ -89,7 +89,7 @@ def _obstacle(uses: list[Use], precision: str) -> str | None:
             return "it is a vector"
         return f"it is read by {' and '.join(others)}, which the runtime gives float values"
     # One compressed constant that is read both ways also crashes the CPU plugin.
-    if len({(use.shape, use.axes) for use in uses}) > 1 or len({use.transposed for use in uses} - {None}) > 1:
+    if len({(use.shape, use.axes) for use in uses}) > 1:
         return "its consumers read it along different axes"
     return "it is float64" if precision == "float64" else None
 

@@ -24,6 +24,8 @@ LANGUAGE_PART = "language"
 
 
 class GraphTarget:
+    device = "cpu"
+
     def __init__(self, parts: Mapping[str, ov.Model]) -> None:
         self.parts = dict(sorted(parts.items()))
         found = [(self._in_part(site, part), anchor) for part in self.parts for site, anchor in discover(parts[part])]

@@ -27,7 +27,6 @@ class Use:
     shape: Shape  # at the feed
     role: Role = Role.OTHER
     axes: Shape = ()  # of `shape`; empty if the consumer takes no compressed weight
-    transposed: bool | None = None  # how a MatMul reads it
 
 
 def uses_of(constant: ov.Node) -> list[Use]:
@@ -48,29 +47,29 @@ def uses_of(constant: ov.Node) -> list[Use]:
                 after = tuple(before[axis] for axis in permutation) if len(permutation) else tuple(reversed(before))
                 pending.append((node, entry or port, shape, after))
             else:
-                role, axes, transposed = reading(node, port.get_index(), len(shape))
+                role, axes = reading(node, port.get_index(), len(shape))
                 axes = tuple(sorted(order[axis] for axis in axes)) if order else axes
-                uses.append(Use(node, entry or port, shape, role, axes, transposed))
+                uses.append(Use(node, entry or port, shape, role, axes))
     return uses
 
 
-def reading(node: ov.Node, port: int, rank: int) -> tuple[Role, Shape, bool | None]:
-    """The role that a node gives to its input, the axes that one scale may span, and a MatMul's transposition."""
+def reading(node: ov.Node, port: int, rank: int) -> tuple[Role, Shape]:
+    """The role that a node gives to its input, and the axes that one scale may span."""
     kind = node.get_type_name()
     if rank >= 2 and kind == "MatMul":
         transposed = bool(node.get_attributes()["transpose_b" if port else "transpose_a"])
-        return Role.LINEAR, (rank - 1 if transposed == bool(port) else rank - 2,), transposed == bool(port)
+        return Role.LINEAR, (rank - 1 if transposed == bool(port) else rank - 2,)
     if port == 1 and kind in _OUTPUT_AXES:
-        return Role.CONVOLUTION, tuple(axis for axis in range(rank) if axis not in _OUTPUT_AXES[kind]), None
+        return Role.CONVOLUTION, tuple(axis for axis in range(rank) if axis not in _OUTPUT_AXES[kind])
     if rank >= 2 and port == 0 and (kind in _BAGS or kind == "EmbeddingSegmentsSum"):
-        return Role.EMBEDDING, tuple(range(1, rank)), None
+        return Role.EMBEDDING, tuple(range(1, rank))
     if rank >= 2 and port == 0 and kind == "Gather" and (axis := constant_input(node, 2)) is not None:
         picked = int(axis[0]) % rank
         if rank >= 3 and picked == 0:  # whole matrices, picked for a MatMul
             for matmul_port in _matmul_ports(node):
-                return Role.EXPERT, reading(matmul_port.get_node(), matmul_port.get_index(), rank)[1], None
-        return Role.EMBEDDING, (rank - 2 if picked == rank - 1 else rank - 1,), None
-    return Role.OTHER, (), None
+                return Role.EXPERT, reading(matmul_port.get_node(), matmul_port.get_index(), rank)[1]
+        return Role.EMBEDDING, (rank - 2 if picked == rank - 1 else rank - 1,)
+    return Role.OTHER, ()
 
 
 def _matmul_ports(node: ov.Node) -> Iterator[ov.Input]:

@@ -4,16 +4,50 @@ import json
 import sys
 from pathlib import Path
 
+from ..files.text import read_config
+from ..primitives.errors import WcompressError
 from ..quiet import block_telemetry
 from .hub import FAILURE
+
+# Tried first and in this order, since many such architectures are registered for other tasks too.
+_GENERATING = {
+    "image-text-to-text": ("MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", "AutoModelForImageTextToText"),
+    "automatic-speech-recognition": ("MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES", "AutoModelForSpeechSeq2Seq"),
+    "text2text-generation": ("MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES", "AutoModelForSeq2SeqLM"),
+    "text-generation": ("MODEL_FOR_CAUSAL_LM_MAPPING_NAMES", "AutoModelForCausalLM"),
+}
 
 
 def model(source: str, output: str, task: str, trust_remote_code: bool) -> None:
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
 
+    if task == "auto" and Path(source).is_dir():  # optimum finds the task only of models on the hub
+        task = _task_of(Path(source), trust_remote_code)
     # An empty config keeps the checkpoint's own float type. With none at all, large models are exported as int8.
     main_export(source, output, task, ov_config=OVConfig(), convert_tokenizer=True, trust_remote_code=trust_remote_code)
+
+
+def _task_of(folder: Path, trust_remote_code: bool) -> str:
+    import transformers
+    from optimum.exporters.tasks import TasksManager
+    from transformers.models.auto import modeling_auto
+
+    if pipeline := read_config(folder / "model_index.json").get("_class_name"):
+        return str(TasksManager.infer_task_from_model(type(pipeline, (), {"__module__": "diffusers"})))
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    architecture, automatic = (config.architectures or [""])[0], getattr(config, "auto_map", {})
+    if (folder / "modules.json").is_file():  # sentence-transformers, whatever head the checkpoint was trained with
+        return "feature-extraction"
+    for task, (mapping, auto_class) in _GENERATING.items():
+        if architecture in getattr(modeling_auto, mapping).values() or auto_class in automatic:
+            supported = TasksManager.get_supported_tasks_for_model_type(config.model_type, "openvino", None, "transformers")
+            for name in (f"{task}-with-past", task):
+                if name in supported:
+                    return name
+    if not hasattr(transformers, architecture):
+        raise WcompressError("its config.json names no known architecture. Give the task with --task.")
+    return str(TasksManager.infer_task_from_model(getattr(transformers, architecture)))
 
 
 def tokenizer(folder: str, generates: bool, trust_remote_code: bool) -> None:
@@ -26,6 +60,8 @@ def tokenizer(folder: str, generates: bool, trust_remote_code: bool) -> None:
 
 def _explained(error: Exception) -> str:
     message = " ".join(str(error).split())
+    if isinstance(error, WcompressError):
+        return message
     if "trust_remote_code" in message:
         return "it needs code from its own repository. If you trust that code, pass --trust-remote-code."
     if type(error).__name__ in ("RepositoryNotFoundError", "HFValidationError"):

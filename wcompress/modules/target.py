@@ -45,6 +45,7 @@ class ModuleTarget:
             else:
                 self._other_bytes += site.stored_bytes
         self.sites = list(self._holders)
+        self.device = next((str(parameter.device) for parameter in model.parameters()), "cpu")
 
     def operations(self) -> Iterator[Operation]:
         return (Operation(path, type(layer).__name__) for path, layer in self.model.named_modules())

@@ -1,0 +1,55 @@
+"""Small random-weight checkpoints of architectures whose real ones are too large for a test."""
+
+import tokenizers
+import torch
+import transformers as hf
+
+from wcompress.data.tokens import builtin_passages
+
+TEXT = {
+    "vocab_size": 512,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 256,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "initializer_range": 0.05,
+}
+CHAT_TEMPLATE = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+
+
+def small_tokenizer():
+    model = tokenizers.ByteLevelBPETokenizer()
+    specials = ["<pad>", "<s>", "</s>", "<image>"]
+    model.train_from_iterator(builtin_passages("evaluation"), 512, show_progress=False, special_tokens=specials)
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(model.to_str()),
+        pad_token="<pad>",
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def write_checkpoint(kind, folder):
+    torch.manual_seed(0)
+    if kind == "llava":
+        vision = hf.CLIPVisionConfig(
+            hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8
+        )
+        config = hf.LlavaConfig(vision_config=vision, text_config=hf.LlamaConfig(**TEXT), image_token_index=3, image_seq_length=16)
+        model = hf.LlavaForConditionalGeneration(config)
+        images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+        extra = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+        hf.LlavaProcessor(images, small_tokenizer(), **extra).save_pretrained(folder)
+    else:
+        experts = {"num_local_experts": 4, "num_experts_per_tok": 2} if kind == "mixtral" else {}
+        model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(kind, **TEXT, **experts))
+        small_tokenizer().save_pretrained(folder)
+    model.save_pretrained(folder)
+    return folder

@@ -1,0 +1,116 @@
+"""The C code itself: its buffer checks, its NEON build under qemu-user, and a run under the sanitizers."""
+
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from wcompress.primitives.backends import native
+from wcompress.primitives.backends.base import Backend
+from wcompress.primitives.engine import Engine
+from wcompress.primitives.errors import NonFiniteError
+
+from .cases import DTYPES, REFERENCE, case_of, cases, weight_of
+
+ROOT = Path(__file__).parents[2]
+
+
+class Driver(Backend):
+    """The kernels in a program of their own."""
+
+    name = "driver"
+
+    def __init__(self, process):
+        self.process = process
+
+    def run(self, job):
+        outputs = [job.scale, np.zeros(0, np.uint8) if job.zero_point is None else job.zero_point, job.result]
+        self.process.stdin.write(np.int64(native.kernel_arguments(job)).tobytes())
+        for array in (job.groups, *outputs):
+            self.process.stdin.write(np.int64(array.nbytes).tobytes() + array.tobytes())
+        self.process.stdin.flush()
+        finite = self.process.stdout.read(1)
+        assert finite, "the driver died"
+        for array in outputs:
+            array[...] = np.frombuffer(self.process.stdout.read(array.nbytes), array.dtype).reshape(array.shape)
+        return finite == b"\1"
+
+
+def build(compiler, flags, program):
+    """With the package's own sources and flags."""
+    extension = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["ext-modules"][0]
+    sources = [source for source in extension["sources"] if not source.endswith("module.c")]
+    command = [compiler, *extension["extra-compile-args"], *flags, "-Wall", "-Werror", "-Iprimitives/csrc"]
+    subprocess.run([*command, *sources, "tests/primitives/driver.c", "-lm", "-o", program], cwd=ROOT, check=True)
+
+
+def check_program(command):
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        engine = Engine(Driver(process))
+
+        @settings(max_examples=400)
+        @given(cases())
+        def check(case):
+            assert case.run(engine) == case.run(REFERENCE)
+
+        check()
+        for dtype in DTYPES:
+            for axis, bad in ((0, np.nan), (1, -np.inf)):
+                weight = weight_of("gaussian", (40, 70), dtype)
+                weight[33, 66] = bad
+                with pytest.raises(NonFiniteError):
+                    case_of(weight, "int4_asym", axis, None).run(engine)
+    assert process.returncode == 0
+
+
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs gcc-aarch64-linux-gnu and qemu-user",
+)
+def test_the_neon_build_gives_the_same_bytes(tmp_path):
+    build("aarch64-linux-gnu-gcc", ["-static"], tmp_path / "driver")
+    check_program(["qemu-aarch64", tmp_path / "driver", "neon"])
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_the_sanitizers_find_nothing(tmp_path):
+    flags = ["-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    build("gcc", flags, tmp_path / "driver")
+    for name in native.instruction_sets():
+        check_program([tmp_path / "driver", name])
+
+
+def call(name="portable", shape=(2, 8, 1), part=0, **changed):
+    buffers = {"groups": bytes(64), "scale": bytearray(8), "zero_point": bytearray(2), "result": bytearray(8)}
+    return native.extension().run(name, (0, 4, 0, 1, 0, 0, *shape), *(buffers | changed).values(), part, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"groups": bytes(60)}, "weight's buffer"),
+        ({"scale": bytearray(4)}, "scale's buffer"),
+        ({"zero_point": bytearray(1)}, "zero point's buffer"),
+        ({"result": bytearray(9)}, "result's buffer"),
+        ({"scale": bytes(8)}, "read-only"),
+        ({"shape": (2**62, 2**3, 1)}, "too large"),
+        ({"shape": (-2, -8, 1)}, "too large"),
+        ({"shape": (0, 8, 1)}, "empty"),
+        ({"name": "sse"}, "instruction set"),
+        ({"part": 1}, "no such part"),
+    ],
+)
+def test_every_buffer_and_setting_is_checked(change, message):
+    assert call() is True
+    with pytest.raises(ValueError, match=message):
+        call(**change)
+
+
+def test_no_openmp_runtime_is_linked():
+    library = Path(native.extension().__file__).read_bytes()
+    assert b"PyInit__native" in library
+    assert not any(name in library for name in (b"libgomp", b"libomp", b"libiomp"))
