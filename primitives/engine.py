@@ -10,6 +10,7 @@ from .arithmetic import Primitive
 from .arrays import FLOAT_TYPES, NUMPY, Array, arrays_of, dtype_name
 from .backends.base import Backend, Job
 from .backends.choose import choose_backend
+from .backends.native import NativeBackend
 from .errors import NonFiniteError, RangeError, WcompressError, nearest, whole_number
 from .formats import Format
 from .layout import Layout, Shape
@@ -86,6 +87,30 @@ class Engine:
         if (order := layout.as_groups()[0]) is not None:
             values = self._in_weight_order(values, layout, order)
         return arrays_of(weight).adopt(values).reshape(layout.shape)
+
+    def rounding_sums(
+        self, groups: Array, importance: Array, fmt: Format, scales: Array, zero_points: Array | None
+    ) -> tuple[Array, Array]:
+        """For each candidate, the importance-weighted sums of `restored * weight` and `restored^2` over each group.
+
+        All are float32 NumPy arrays: `groups` is `[outer, group, inner]`, `importance` is `[outer, group]`, and the
+        candidates and the sums are `[candidates, outer, 1, inner]`. Every backend adds in one order.
+        """
+        if groups.shape[2] % 2:  # backends need an even number of columns
+            wide = [None if x is None else np.concatenate([x, x[..., :1]], -1) for x in (groups, scales, zero_points)]
+            matched, energy = self.rounding_sums(wide[0], importance, fmt, wide[1], wide[2])
+            return matched[..., :-1], energy[..., :-1]
+        if isinstance(self.backend, NativeBackend):
+            return self.backend.rounding_sums(groups, importance, fmt, scales, zero_points)
+        exact, layout = replace(self, input_dtype=None), Layout(groups.shape, (1,))
+        matched, energy = np.empty_like(scales), np.empty_like(scales)
+        for index, scale in enumerate(scales):
+            given = scale, None if zero_points is None else zero_points[index]
+            restored = exact.compress_decompress(groups, fmt, layout, given, invert_scale=True)
+            weighted = restored * importance[:, :, None]
+            matched[index] = (weighted * groups).sum(1, keepdims=True)
+            energy[index] = np.multiply(weighted, restored, out=weighted).sum(1, keepdims=True)
+        return matched, energy
 
     def _run(self, primitive: Primitive, weight: Array, layout: Layout, given: Given | None, out: Array) -> Job:
         backend, fmt = self.backend, primitive.format

@@ -40,9 +40,16 @@ def write_checkpoint(kind, folder):
     torch.manual_seed(0)
     if kind == "llava":
         vision = hf.CLIPVisionConfig(
-            hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8
+            hidden_size=64,
+            intermediate_size=128,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            image_size=32,
+            patch_size=8,
         )
-        config = hf.LlavaConfig(vision_config=vision, text_config=hf.LlamaConfig(**TEXT), image_token_index=3, image_seq_length=16)
+        config = hf.LlavaConfig(
+            vision_config=vision, text_config=hf.LlamaConfig(**TEXT), image_token_index=3, image_seq_length=16
+        )
         model = hf.LlavaForConditionalGeneration(config)
         images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
         extra = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}

@@ -84,16 +84,25 @@ def test_groups_run_along_the_reduction_axis(port, transposed, other_transposed,
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("gathered", [False, True])
 def test_experts_are_grouped_apart_and_the_router_keeps_8_bits(gathered, transposed):
-    x, values = parameter(1, 64, 128), uneven(4 * 32, 128).reshape(4, 32, 128) * np.float32([1, 0.02, 1, 30])[:, None, None]
+    x, values = (
+        parameter(1, 64, 128),
+        uneven(4 * 32, 128).reshape(4, 32, 128) * np.float32([1, 0.02, 1, 30])[:, None, None],
+    )
     scores = op.softmax(op.matmul(x, weight(gaussian(4, 128), "router"), False, True), -1)
     chosen = op.topk(scores, 2, -1, "max", "value")
-    experts, ids = weight(values if transposed else values.swapaxes(1, 2).copy(), "experts"), parameter(4, dtype=np.int32)
+    experts, ids = (
+        weight(values if transposed else values.swapaxes(1, 2).copy(), "experts"),
+        parameter(4, dtype=np.int32),
+    )
     product = op.matmul(x, op.gather(experts, ids, 0) if gathered else experts, False, transposed)
     model = ov.Model([product.output(0), chosen.output(0)], [x, ids])
     expected = run(model)[0]
     records = compressed(model, **ALL_4)
     assert np.sqrt(((run(model)[0] - expected) ** 2).sum(1) / (expected**2).sum(1)).max() < 0.2
-    assert [(r.role, r.mode) for r in (records["experts"], records["router"])] == [("expert", INT4_ASYM), ("router", INT8_ASYM)]
+    assert [(r.role, r.mode) for r in (records["experts"], records["router"])] == [
+        ("expert", INT4_ASYM),
+        ("router", INT8_ASYM),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +183,9 @@ def test_what_cannot_be_compressed_is_listed_with_the_reason(build, reason):
         (lambda x, w: op.matmul(x, op.transpose(w, np.int64([])), False, True), uneven(64, 128).T.copy()),
         (lambda x, w: op.matmul(x, op.reshape(w, [64, 128], False), False, True), uneven(64, 128).ravel()),
         (
-            lambda x, w: op.add(op.matmul(x, w, False, True), op.matmul(op.relu(x), op.transpose(w, [1, 0]), False, False)),
+            lambda x, w: op.add(
+                op.matmul(x, w, False, True), op.matmul(op.relu(x), op.transpose(w, [1, 0]), False, False)
+            ),
             uneven(64, 128),
         ),
     ],
@@ -208,7 +219,9 @@ def test_weights_inside_if_and_loop_are_compressed(tmp_path):
 
     errors, records = errors_after(ov.Core().read_model(tmp_path / "model.xml"), **ALL_4)
     assert all(0 < error < HEALTHY["int4"] for error in errors)
-    assert {name: record.mode for name, record in records.items()} == dict.fromkeys(["then", "otherwise", "looped"], INT4_ASYM)
+    assert {name: record.mode for name, record in records.items()} == dict.fromkeys(
+        ["then", "otherwise", "looped"], INT4_ASYM
+    )
 
 
 def test_nodes_with_the_same_name(tmp_path):

@@ -44,7 +44,9 @@ def test_an_xml_file_becomes_a_folder(cli, source, tmp_path):
     status, out, err = cli("compress", source, "-o", tmp_path / "a" / "out", "--mode", "INT4-ASYM", "--effort", "fast")
     assert (status, err) == (0, [])
     assert "5 of 5 weights compressed" in out
-    assert sorted(contents(tmp_path / "a")) == [f"out/openvino_{name}" for name in ("config.json", "model.bin", "model.xml")]
+    assert sorted(contents(tmp_path / "a")) == [
+        f"out/openvino_{name}" for name in ("config.json", "model.bin", "model.xml")
+    ]
     result = CORE.read_model(tmp_path / "a/out/openvino_model.xml")
     assert 0 < relative_error(run(result)[0], run(stack())[0]) < 2 * HEALTHY["int4"]
 
@@ -55,7 +57,11 @@ def test_an_xml_file_becomes_a_folder(cli, source, tmp_path):
         ("", "8_asym 8_asym 8_asym 8_asym 8_asym", {"bits": 8, "sym": False}),
         ("--weight-format int8 --sym", "8_sym 8_sym 8_sym 8_sym 8_sym", {"bits": 8, "sym": True}),
         ("--weight-format int4 --group-size 32 --all-layers", "4_asym " * 5, {"group_size": 32, "all_layers": True}),
-        ("--weight-format int4 --sym --backup-precision none", "none 4_sym 4_sym 4_sym none", {"backup_precision": None}),
+        (
+            "--weight-format int4 --sym --backup-precision none",
+            "none 4_sym 4_sym 4_sym none",
+            {"backup_precision": None},
+        ),
         ("--weight-format int4 --for npu", "8_sym 4_sym 4_sym 4_sym 8_sym", {"backup_precision": "int8_sym"}),
         ("--rule layer[02]=int4_sym:64 --rule head=none", "8_asym 4_sym 8_asym 4_sym none", {"ratio": 0.6667}),
     ],
@@ -81,7 +87,13 @@ def test_a_dry_run_saves_a_plan_that_replays(cli_json, source, tmp_path):
 def test_inspect_lists_float_and_compressed_weights(cli, cli_json, source, tmp_path):
     cli_json("compress", source, "-o", tmp_path / "out", "--mode", "int4_asym", "--effort", "fast")
     before, after = (cli_json("inspect", model)["weights"] for model in (source, tmp_path / "out"))
-    assert before[1] == {"name": "layer0.weight", "role": "linear", "shape": [128, 128], "precision": "float32", "bytes": 65536}
+    assert before[1] == {
+        "name": "layer0.weight",
+        "role": "linear",
+        "shape": [128, 128],
+        "precision": "float32",
+        "bytes": 65536,
+    }
     assert after[1] == {**before[1], "precision": "int4_asym, groups of 128", "bytes": 8192 + 256 + 64}
     assert [weight["role"] for weight in after] == ["embedding", "linear", "linear", "linear", "head"]
     assert "head.weight head 50x128 int8_asym 6,550" in " ".join(cli("inspect", tmp_path / "out")[1].split())
@@ -95,16 +107,22 @@ def test_names_stay_text(cli, tmp_path):
 
 
 def write_onnx(path, values):
-    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [4, size]) for name, size in (("x", 128), ("y", 64))]
+    ports = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [4, size]) for name, size in (("x", 128), ("y", 64))
+    ]
     node, weight = helper.make_node("MatMul", ["x", "w"], ["y"]), numpy_helper.from_array(values.T.copy(), "w")
     graph = helper.make_graph([node], "net", ports[:1], ports[1:], [weight])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-@pytest.mark.parametrize(("name", "write"), [("net.onnx", write_onnx), ("NET.ONNX", write_onnx), ("net.tflite", write_tflite)])
+@pytest.mark.parametrize(
+    ("name", "write"), [("net.onnx", write_onnx), ("NET.ONNX", write_onnx), ("net.tflite", write_tflite)]
+)
 def test_onnx_and_tflite_files(cli_json, tmp_path, name, write):
     write(tmp_path / name, gaussian(64, 128))
-    result = cli_json("compress", tmp_path / name, "-o", tmp_path / "out", "--mode", "int4_asym", "--all-layers", "--evaluate")
+    result = cli_json(
+        "compress", tmp_path / name, "-o", tmp_path / "out", "--mode", "int4_asym", "--all-layers", "--evaluate"
+    )
     assert [weight["mode"] for weight in result["weights"]] == ["int4_asym"]
     assert 0 < result["evaluation"]["outputs"][0]["relative_error"] < HEALTHY["int4"]
     (actual,) = run(CORE.read_model(tmp_path / "out/openvino_model.xml"), [gaussian(4, 128)])
@@ -142,13 +160,13 @@ def test_force_never_replaces_the_input_or_an_unrelated_folder(cli, source, tmp_
 
 def test_ctrl_c_while_saving_leaves_the_old_output(cli, source, tmp_path, monkeypatch):
     cli("compress", source, "-o", tmp_path / "out")
-    before, save = contents(tmp_path), ov.save_model
+    before, save = contents(tmp_path), ov.serialize
 
     def interrupted(*arguments, **options):
         save(*arguments, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ov, "save_model", interrupted)
+    monkeypatch.setattr(ov, "serialize", interrupted)
     assert cli("compress", source, "-o", tmp_path / "out", "--force", "--mode", "int4_sym")[0] == 130
     assert contents(tmp_path) == before
 
@@ -170,7 +188,10 @@ def test_a_full_disk_leaves_nothing(source, tmp_path, room):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda xml: os.truncate(xml.with_suffix(".bin"), 1000), "model.bin, which holds the weights of model.xml, is cut short"),
+        (
+            lambda xml: os.truncate(xml.with_suffix(".bin"), 1000),
+            "model.bin, which holds the weights of model.xml, is cut short",
+        ),
         (lambda xml: os.truncate(xml.with_suffix(".bin"), 0), "is cut short"),
         (lambda xml: xml.with_suffix(".bin").unlink(), "model.bin, which holds the weights of model.xml, is missing"),
         (lambda xml: os.truncate(xml, 500), "cannot read"),
@@ -215,15 +236,22 @@ def test_a_folder_with_no_model_or_several(cli, source, tmp_path):
 def test_a_compressed_model_is_copied_with_a_warning_and_its_config(cli, source, tmp_path):
     cli("compress", source, "-o", tmp_path / "a", "--mode", "int4_sym")
     status, _, err = cli("compress", tmp_path / "a", "-o", tmp_path / "b", "--mode", "int8_asym")
-    assert (status, err) == (0, ["wcompress: warning: 5 of the model's 5 weights are already compressed, and are left alone."])
+    assert (status, err) == (
+        0,
+        ["wcompress: warning: 5 of the model's 5 weights are already compressed, and are left alone."],
+    )
     assert contents(tmp_path / "b")["openvino_config.json"] == contents(tmp_path / "a")["openvino_config.json"]
-    assert fingerprint(CORE.read_model(tmp_path / "b/openvino_model.xml")) == fingerprint(CORE.read_model(tmp_path / "a/openvino_model.xml"))
+    assert fingerprint(CORE.read_model(tmp_path / "b/openvino_model.xml")) == fingerprint(
+        CORE.read_model(tmp_path / "a/openvino_model.xml")
+    )
 
 
 def test_progress_shows_on_a_terminal(source, tmp_path):
     reader, writer = pty.openpty()
     command = [*COMMAND, "compress", source, "-o", tmp_path / "out", "--json"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=writer, env={**os.environ, "TERM": "xterm"}, check=True)
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=writer, env={**os.environ, "TERM": "xterm"}, check=True
+    )
     assert b"Compressing" in os.read(reader, 1 << 16)
     assert json.loads(done.stdout)["backend"] == "native"
     os.close(reader)
@@ -231,7 +259,9 @@ def test_progress_shows_on_a_terminal(source, tmp_path):
 
 
 def imports_of(*arguments):
-    lines = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True).stderr
+    lines = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True
+    ).stderr
     return {line.rpartition("|")[2].strip() for line in lines.splitlines()}
 
 
@@ -244,7 +274,9 @@ def test_help_imports_nothing_heavy_and_compressing_loads_no_extra(source, tmp_p
 
 def test_bench_compares_every_contender_with_the_reference(cli, cli_json):
     flags = ["bench", "--shapes", "64x256", "8X128", "--dtypes", "fp16", "bf16", "--repeats", "1"]
-    rows = cli_json(*flags, "--only", "native", "openvino", "openvino INT8_OUTPUT=0", "torch", "numpy-whole", "nncf")["rows"]
+    rows = cli_json(*flags, "--only", "native", "openvino", "openvino INT8_OUTPUT=0", "torch", "numpy-whole", "nncf")[
+        "rows"
+    ]
     assert len(rows) == 6 * 6
     assert all(row["same_bytes"] and min(row["first_ms"], row["warm_ms"], row["read_ms"]) > 0 for row in rows)
     assert "compress_decompress_with_scale" in cli(*flags, "--only", "numpy")[1]

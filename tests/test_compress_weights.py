@@ -10,7 +10,16 @@ import openvino.opset13 as op
 import pytest
 
 import wcompress
-from wcompress import INT4_ASYM, INT4_SYM, IgnoredScope, Rule, Subgraph, WcompressError, WcompressWarning, compress_weights
+from wcompress import (
+    INT4_ASYM,
+    INT4_SYM,
+    IgnoredScope,
+    Rule,
+    Subgraph,
+    WcompressError,
+    WcompressWarning,
+    compress_weights,
+)
 from wcompress.graph import emit
 from wcompress.primitives import cache_info, clear_cache
 
@@ -49,7 +58,11 @@ def test_arguments_decide_each_weights_mode(options, expected):
 def test_ratio_gives_4_bits_to_the_weights_that_lose_least():
     x = parameter(4, 128)
     rng = np.random.default_rng(0)
-    values = {"heavy_tails": rng.standard_t(2, (64, 128)), "uniform": rng.uniform(-9, 9, (64, 128)), "normal": gaussian(64, 128)}
+    values = {
+        "heavy_tails": rng.standard_t(2, (64, 128)),
+        "uniform": rng.uniform(-9, 9, (64, 128)),
+        "normal": gaussian(64, 128),
+    }
     for ratio, expected in ((0.3, []), (0.34, ["uniform"]), (0.7, ["normal", "uniform"])):
         model = ov.Model([op.matmul(x, weight(v, name), False, True) for name, v in values.items()], [x])
         records = compressed(model, mode=INT4_ASYM, all_layers=True, ratio=ratio)
@@ -81,7 +94,10 @@ def test_nncfs_group_size_fallback(fallback, expected):
         ({"backup_mode": wcompress.BackupMode.FP8_E4M3}, "not supported yet"),
         ({"effort": "quick"}, "Valid values: fast, balanced, best"),
         ({"for_device": "tpu"}, "Valid values: cpu, gpu, npu"),
-        ({"ignored_scope": IgnoredScope(names=["layer_1"])}, "'layer_1' in ignored_scope matches nothing. Nearest: layer1"),
+        (
+            {"ignored_scope": IgnoredScope(names=["layer_1"])},
+            "'layer_1' in ignored_scope matches nothing. Nearest: layer1",
+        ),
         ({"ignored_scope": IgnoredScope(patterns=["weight"])}, "matches nothing. Nearest: head.weight"),
         ({"ignored_scope": IgnoredScope(types=["Matmul"])}, "Nearest: MatMul"),
         ({"ignored_scope": IgnoredScope(patterns=["*"])}, "not a regular expression"),
@@ -91,7 +107,11 @@ def test_nncfs_group_size_fallback(fallback, expected):
         ({"compression_format": nncf.CompressionFormat.FQ}, "not supported yet"),
         ({"advanced_parameters": nncf.AdvancedCompressionParameters(statistics_path="x")}, "statistics_path is not"),
         (
-            {"advanced_parameters": wcompress.AdvancedCompressionParameters(awq_params=nncf.AdvancedAWQParameters(steps=5))},
+            {
+                "advanced_parameters": wcompress.AdvancedCompressionParameters(
+                    awq_params=nncf.AdvancedAWQParameters(steps=5)
+                )
+            },
             "awq_params.steps is not supported",
         ),
     ],
@@ -186,7 +206,9 @@ def test_a_clone_keeps_its_weights_and_the_result_owns_its_own(tmp_path, mapped)
 
 def test_the_summary_says_what_became_of_each_weight_and_why(capsys):
     reports = []
-    compress_weights(stack(), mode=INT4_ASYM, effort="fast", ignored_scope={"names": ["head"]}, on_report=reports.append)
+    compress_weights(
+        stack(), mode=INT4_ASYM, effort="fast", ignored_scope={"names": ["head"]}, on_report=reports.append
+    )
     rows = [" ".join(line.split()) for line in str(reports[0]).splitlines()]
     assert "layer*.weight 3 linear int4_asym, groups of 128 196.6 kB 25.5 kB" in rows
     assert "head.weight 1 head kept as float32 25.6 kB 25.6 kB in ignored_scope" in rows
@@ -228,11 +250,17 @@ def test_an_nncf_script_works_with_only_its_import_changed():
             ignored_scope=nncf.IgnoredScope(patterns=["layer0"]),
             sensitivity_metric=nncf.SensitivityMetric.WEIGHT_QUANTIZATION_ERROR,
             compression_format=nncf.CompressionFormat.DQ,
-            advanced_parameters=nncf.AdvancedCompressionParameters(group_size_fallback_mode=nncf.GroupSizeFallbackMode.ADJUST),
+            advanced_parameters=nncf.AdvancedCompressionParameters(
+                group_size_fallback_mode=nncf.GroupSizeFallbackMode.ADJUST
+            ),
         )
 
     ours, theirs = (
-        {name: (node.get_element_type(), node.shape) for name, node in constants(script(module)).items() if name.endswith("weight")}
+        {
+            name: (node.get_element_type(), node.shape)
+            for name, node in constants(script(module)).items()
+            if name.endswith("weight")
+        }
         for module in (wcompress, nncf)
     )
     assert ours == theirs

@@ -54,13 +54,17 @@ def test_a_language_model_agrees_with_optimums_own_logits(pair, tmp_path):
     compress_weights(model, mode=INT4_ASYM, effort="fast")
     q = log_probabilities()
     assert result.predictions.kl == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=1e-3)
-    assert result.predictions.compressed_perplexity == pytest.approx((-q.gather(-1, windows[:, 1:, None])).mean().exp().item(), rel=1e-3)
+    assert result.predictions.compressed_perplexity == pytest.approx(
+        (-q.gather(-1, windows[:, 1:, None])).mean().exp().item(), rel=1e-3
+    )
     assert result.original_bytes == (pair[0] / "openvino_model.bin").stat().st_size > 4 * result.compressed_bytes
     assert [timing.original_ms > 0 < timing.compressed_ms for timing in result.latency] == [True, True]
 
 
 def test_with_no_dataset_it_samples_repeatably_and_takes_nncfs_output(pair):
-    theirs = nncf.compress_weights(CORE.read_model(pair[0] / "openvino_model.xml"), mode=nncf.CompressWeightsMode.INT4_ASYM)
+    theirs = nncf.compress_weights(
+        CORE.read_model(pair[0] / "openvino_model.xml"), mode=nncf.CompressWeightsMode.INT4_ASYM
+    )
     first, second = (evaluate(pair[0], model, samples=3, tokens=40) for model in (pair[1], theirs))
     assert first.data == "text that the original model sampled"
     assert first.predictions == second.predictions
@@ -77,7 +81,9 @@ def test_padding_is_left_out(pair):
 def test_memory_does_not_grow_with_the_text(pair):
     def peak(samples):
         tracemalloc.start()
-        evaluate(*pair, samples=samples, tokens=200, dataset=({"input_ids": np.arange(200)[None]} for _ in range(samples)))
+        evaluate(
+            *pair, samples=samples, tokens=200, dataset=({"input_ids": np.arange(200)[None]} for _ in range(samples))
+        )
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used

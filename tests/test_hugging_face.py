@@ -114,10 +114,16 @@ def test_codes_scales_and_zero_points_equal_nncfs(exported, mode):
 @pytest.mark.hub
 def test_a_torch_model_and_its_export_hold_the_same_codes(exported):
     module = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
-    graph = optimum.OVModelForCausalLM.from_pretrained(exported(SMOL), compile=False, ov_config={**EXACT, "KV_CACHE_PRECISION": "f32"})
+    graph = optimum.OVModelForCausalLM.from_pretrained(
+        exported(SMOL), compile=False, ov_config={**EXACT, "KV_CACHE_PRECISION": "f32"}
+    )
     for model in (module, graph):
         compress_weights(model, mode=INT4_ASYM, effort="fast")
-    stored = {bytes_of(node.get_tensor_view()).tobytes() for node in constants(graph.model).values() if node.get_byte_size() > 99}
+    stored = {
+        bytes_of(node.get_tensor_view()).tobytes()
+        for node in constants(graph.model).values()
+        if node.get_byte_size() > 99
+    }
     packed = {layer.packed for layer in module.modules() if hasattr(layer, "packed")}
     assert len(packed) == 211
     assert all(part.numpy().tobytes() in stored for weight in packed for part in weight.state_dict().values())
@@ -132,17 +138,30 @@ def test_a_torch_model_and_its_export_hold_the_same_codes(exported):
 def test_experts_routers_and_the_parts_beside_a_language_model(cli_json, exported):
     def modes(name, *flags):
         weights = cli_json("compress", exported(name), "--dry-run", "--mode", "int4_asym", *flags)["weights"]
-        return {(weight["name"].partition(":")[0] if name == "llava" else weight["role"], weight["mode"]) for weight in weights if weight["mode"] != "none"}
+        return {
+            (weight["name"].partition(":")[0] if name == "llava" else weight["role"], weight["mode"])
+            for weight in weights
+            if weight["mode"] != "none"
+        }
 
-    assert modes("mixtral", "--all-layers") == {("router", "int8_asym")} | {(role, "int4_asym") for role in ("embedding", "linear", "expert", "head")}
-    assert modes("llava") == {("language", "int4_asym"), ("language", "int8_asym"), ("text_embeddings", "int8_sym"), ("vision_embeddings", "int8_sym")}
+    assert modes("mixtral", "--all-layers") == {("router", "int8_asym")} | {
+        (role, "int4_asym") for role in ("embedding", "linear", "expert", "head")
+    }
+    assert modes("llava") == {
+        ("language", "int4_asym"),
+        ("language", "int8_asym"),
+        ("text_embeddings", "int8_sym"),
+        ("vision_embeddings", "int8_sym"),
+    }
 
 
 def test_an_optimum_model_takes_optimums_config_and_saves_it(cli, exported, tmp_path):
     model = optimum.OVModelForCausalLM.from_pretrained(exported("qwen3"))
     prompt, reports = inputs(exported("qwen3"), "CausalLM"), []
     before = model(**prompt).logits.numpy()
-    config = optimum.OVWeightQuantizationConfig(bits=4, sym=True, group_size=32, ignored_scope={"patterns": [".*q_proj"]})
+    config = optimum.OVWeightQuantizationConfig(
+        bits=4, sym=True, group_size=32, ignored_scope={"patterns": [".*q_proj"]}
+    )
     pipeline = transformers.pipeline("text-generation", model=model, tokenizer=str(exported("qwen3")))
     assert compress_weights(pipeline, quantization_config=config, on_report=reports.append) is pipeline
     assert 0.01 < relative_error(model(**prompt).logits.numpy(), before) < 0.45  # it was compiled again
@@ -157,7 +176,10 @@ def test_an_optimum_model_takes_optimums_config_and_saves_it(cli, exported, tmp_
 
 
 def test_what_an_optimum_model_or_config_cannot_do(exported):
-    model, config = optimum.OVModelForCausalLM.from_pretrained(exported("qwen3"), compile=False), optimum.OVWeightQuantizationConfig
+    model, config = (
+        optimum.OVModelForCausalLM.from_pretrained(exported("qwen3"), compile=False),
+        optimum.OVWeightQuantizationConfig,
+    )
     for options, message in (
         ({"quantization_config": config(bits=4, dtype="nf4")}, "nf4 is not supported yet"),
         ({"quantization_config": config(bits=4, dq_group_size=32)}, "dq_group_size is not supported yet"),
@@ -174,20 +196,28 @@ def test_folders_of_images_and_audio(cli, cli_json, exported, tmp_path):
     for folder in ("images", "audio"):
         (tmp_path / folder).mkdir()
     for index, image in enumerate(made_up_images(2)):
-        image.convert("L" if index else "RGB").resize((300, 200), Image.BILINEAR).save(tmp_path / "images" / f"{index}.jpg")
+        image.convert("L" if index else "RGB").resize((300, 200), Image.BILINEAR).save(
+            tmp_path / "images" / f"{index}.jpg"
+        )
     soundfile.write(tmp_path / "audio" / "stereo.wav", np.sin(np.arange(88200) / 20).reshape(-1, 2), 44100)
     for name, folder in ((RESNET, "images"), (WHISPER, "audio")):
         cli_json("compress", exported(name), "-o", tmp_path / "out", "--force")
         result = cli_json("evaluate", exported(name), tmp_path / "out", "--dataset", tmp_path / folder)
         assert result["data"].endswith(folder)
-        assert 0 < (result["predictions"]["kl"] if result["predictions"] else result["outputs"][0]["relative_error"]) < 0.05
+        assert (
+            0
+            < (result["predictions"]["kl"] if result["predictions"] else result["outputs"][0]["relative_error"])
+            < 0.05
+        )
     error = cli("evaluate", exported(WHISPER), tmp_path / "out", "--dataset", tmp_path / "images")[2]
     assert error == ["wcompress: error: The dataset images holds images, and the model takes audio."]
 
 
 def test_remote_code_runs_only_when_asked_for(cli, tmp_path):
     (tmp_path / "model").mkdir()
-    (tmp_path / "model" / "config.json").write_text('{"model_type": "novel", "auto_map": {"AutoConfig": "novel.Config"}}')
+    (tmp_path / "model" / "config.json").write_text(
+        '{"model_type": "novel", "auto_map": {"AutoConfig": "novel.Config"}}'
+    )
     (tmp_path / "model" / "novel.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     status, _, err = cli("compress", tmp_path / "model", "-o", tmp_path / "out", "--task", "text-generation")
     assert (status, len(err), (tmp_path / "ran").exists()) == (1, 1, False)

@@ -21,7 +21,9 @@ def schemes(plan):
 
 
 @pytest.mark.parametrize("build", [stack, tied, lambda: tied(through_transpose=True)])
-@pytest.mark.parametrize("options", [{}, {"mode": INT4_ASYM}, {"mode": "int4_sym", "group_size": 32, "all_layers": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"mode": INT4_ASYM}, {"mode": "int4_sym", "group_size": 32, "all_layers": True}]
+)
 def test_the_size_is_exact_and_no_weight_is_read(tmp_path, monkeypatch, build, options):
     model = build()
     before = fingerprint(model)
@@ -34,9 +36,16 @@ def test_the_size_is_exact_and_no_weight_is_read(tmp_path, monkeypatch, build, o
 
 
 def test_a_saved_plan_replays_to_the_same_model(tmp_path):
-    options = {"mode": INT4_ASYM, "ratio": 0.7, "rules": [Rule("head", "int4_sym", 16)], "ignored_scope": {"types": ["Gather"]}}
+    options = {
+        "mode": INT4_ASYM,
+        "ratio": 0.7,
+        "rules": [Rule("head", "int4_sym", 16)],
+        "ignored_scope": {"types": ["Gather"]},
+    }
     plan_compression(stack(), **options).save(tmp_path / "plan.json")
-    assert fingerprint(compress_weights(stack(), plan=tmp_path / "plan.json")) == fingerprint(compress_weights(stack(), **options))
+    assert fingerprint(compress_weights(stack(), plan=tmp_path / "plan.json")) == fingerprint(
+        compress_weights(stack(), **options)
+    )
 
 
 def test_the_golden_plan_of_version_1_replays():
@@ -48,7 +57,9 @@ def test_the_golden_plan_of_version_1_replays():
     [
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n\r\n"),
-        lambda text: text.replace('"mode"', '"Mode"').replace("int4_asym", " INT4-ASYM").replace("group_size", "group size"),
+        lambda text: (
+            text.replace('"mode"', '"Mode"').replace("int4_asym", " INT4-ASYM").replace("group_size", "group size")
+        ),
         lambda text: text.replace(": 64", ': "64"').replace(": 32", ": 32.0"),
     ],
 )

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack
 
 from . import pipeline
+from .calibration.method import MethodOptions
 from .integrations.optimum_config import with_config
 from .options import CompressionFormat, Rule
 from .pipeline import PlanSource
 from .plan import Plan
 from .primitives.engine import EngineOptions
-from .primitives.errors import whole_number
-from .recipe import PlanOptions, check_method
+from .recipe import PlanOptions, Recipe, check_compression_format
 from .report import Report
 from .targets import open_target
 from .terminal import on_terminal
@@ -37,7 +37,10 @@ def compress_weights(
     on_report: Callable[[Report], object] | None = None,
     dataset: Any = None,
     sensitivity_metric: str | None = None,
-    subset_size: int = 128,
+    subset_size: int | None = None,
+    tokens: int | None = None,
+    text_field: str | None = None,
+    tokenizer: Any = None,
     awq: bool | None = None,
     scale_estimation: bool | None = None,
     gptq: bool | None = None,
@@ -56,12 +59,21 @@ def compress_weights(
         ignored_scope: An `IgnoredScope` of nodes whose weights stay as they are.
         all_layers: Give 4 bits to embeddings and the last MatMul too.
         backup_mode: For the weights that do not get 4 bits: "int8_asym" (the default), "int8_sym" or "none".
-        effort: "fast" is the min/max rule.
+        effort: "fast" is the min/max rule, and the default for 8 bits. "balanced", the default for 4 bits, probes the
+            model, balances channels and searches the scales. "best" adds GPTQ and rotation.
         rules: `Rule`s that set the mode and group size of chosen weights.
         plan: A `Plan`, or the path of a saved one, to replay.
         for_device: "cpu", "gpu" or "npu": where the result will run.
         quantization_config: optimum's `OVWeightQuantizationConfig`, in place of the arguments that it holds.
         on_report: Receives the `Report`. By default its summary is shown if there is a terminal.
+        dataset: Calibration data: a file, folder or Hugging Face dataset; a list of texts; or a `Dataset` or list of
+            the model's inputs. None is needed.
+        subset_size: How many windows of text, or items, to calibrate on.
+        tokens: The length of a window of text.
+        text_field: The field or column that holds the text.
+        tokenizer: One of transformers', for a model that has none beside it.
+        awq, scale_estimation, gptq, lora_correction: Add balancing, the search, GPTQ or low-rank adapters to the
+            effort's steps, or with False take them away.
         engine_options: `backend`, `device` and `threads` say what does the work. Each environment toggle is
             overridden by its name in lower case.
 
@@ -79,17 +91,28 @@ def compress_weights(
         backup_mode=backup_mode,
         sensitivity_metric=sensitivity_metric,
         advanced_parameters=advanced_parameters,
-        rules=rules,
+        rules=tuple(rules or ()),
         for_device=for_device,
     )
-    whole_number(subset_size, "subset_size")
-    methods = {"awq": awq, "scale_estimation": scale_estimation, "gptq": gptq, "lora_correction": lora_correction}
-    effort = check_method(effort, compression_format, dataset=dataset, **methods)
+    method = MethodOptions(
+        effort=effort,
+        dataset=dataset,
+        text_field=text_field,
+        subset_size=subset_size,
+        tokens=tokens,
+        tokenizer=getattr(model, "tokenizer", None) if tokenizer is None else tokenizer,
+        awq=awq,
+        scale_estimation=scale_estimation,
+        gptq=gptq,
+        lora_correction=lora_correction,
+    )
+    check_compression_format(compression_format)
+    options, method = with_config(options, method, quantization_config)
 
     target = open_target(model)
     engine = pipeline.open_engine(target, **engine_options)
-    choices = pipeline.choose(target, engine, plan, **with_config(options, quantization_config))
-    report = pipeline.run(target, choices, engine, effort, started)
+    choices = pipeline.choose(target, engine, plan, **options)
+    report = pipeline.run(target, choices, engine, started, Recipe.checked(**options).adapter_rank, **method)
 
     if on_report is not None:
         on_report(report)

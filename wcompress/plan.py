@@ -34,6 +34,7 @@ class Weight:
     bytes_before: int
     bytes_after: int
     note: str
+    methods: tuple[str, ...] = ()  # the steps beyond min/max that were kept
 
     @classmethod
     def of(cls, site: Site, choice: Choice) -> "Weight":
@@ -72,7 +73,7 @@ class Plan:
 
     @property
     def file_bytes(self) -> int:
-        """The size of the .bin files that the result is saved as."""
+        """The size of the .bin files that the result is saved as, with effort "fast"."""
         return self.bytes_after + self.other_bytes
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -83,7 +84,8 @@ class Plan:
         return {**sizes, "weights": [asdict(weight) for weight in self.weights]}
 
     def __str__(self) -> str:
-        return f"{summary(self.weights)}\nThe result will take {self.file_bytes:,} bytes."
+        size = f"The result will take {self.file_bytes:,} bytes, before any balancing or rotation."
+        return f"{summary(self.weights)}\n{size}"
 
 
 def summary(weights: tuple[Weight, ...]) -> str:

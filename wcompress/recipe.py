@@ -19,10 +19,9 @@ from .primitives.errors import WcompressError, member_of, one_of, plain_name, wh
 from .primitives.formats import FORMATS, Format, format_of
 from .scope import checked_scope, compiled
 
-EFFORTS = ("fast", "balanced", "best")
 KEEP = "none"
 PER_CHANNEL = -1
-_BUILT_ADVANCED = ("group_size_fallback_mode", "min_adjusted_group_size")
+_BUILT_ADVANCED = ("group_size_fallback_mode", "min_adjusted_group_size", "lora_correction_params.adapter_rank")
 
 
 class PlanOptions(TypedDict, total=False):
@@ -52,6 +51,7 @@ class Recipe:
     hardware: Hardware
     fallback: GroupSizeFallbackMode
     least_group_size: int
+    adapter_rank: int
 
     @classmethod
     def checked(cls, **options: Unpack[PlanOptions]) -> "Recipe":
@@ -71,6 +71,7 @@ class Recipe:
             hardware=hardware,
             fallback=member_of(advanced.group_size_fallback_mode, GroupSizeFallbackMode, "group_size_fallback_mode"),
             least_group_size=whole_number(advanced.min_adjusted_group_size, "min_adjusted_group_size"),
+            adapter_rank=whole_number(_fields_of(advanced.lora_correction_params)["adapter_rank"], "adapter_rank"),
         )
 
 
@@ -78,17 +79,9 @@ def not_built(what: str) -> WcompressError:
     return WcompressError(f"{what} is not supported yet. Leave it out.")
 
 
-def check_method(effort: object, compression_format: object, **data_aware: object) -> str:
-    """The effort's name, after refusing every method that is not built."""
-    for name, value in data_aware.items():
-        if value is not None and value is not False:
-            raise not_built(name)
-    if member_of(compression_format, CompressionFormat, "compression_format") != CompressionFormat.DQ:
-        raise not_built(f"compression_format={plain_name(compression_format)}")
-    name = one_of("fast" if effort is None else effort, EFFORTS, "effort")
-    if name != "fast":
-        raise not_built(f"effort={name!r}")
-    return name
+def check_compression_format(value: object) -> None:
+    if member_of(value, CompressionFormat, "compression_format") != CompressionFormat.DQ:
+        raise not_built(f"compression_format={plain_name(value)}")
 
 
 def checked_group_size(value: object, what: str) -> int | None:
@@ -153,8 +146,12 @@ def _checked_advanced(advanced: Any) -> Any:
     return advanced
 
 
+def _fields_of(given: Any) -> Mapping[str, Any]:
+    return given if isinstance(given, Mapping) else vars(given)
+
+
 def _changed_fields(given: Any, default: Any) -> Iterator[str]:
-    for name, value in (given if isinstance(given, Mapping) else vars(given)).items():
+    for name, value in _fields_of(given).items():
         usual = getattr(default, name, None)
         if dataclasses.is_dataclass(usual):
             yield from (f"{name}.{inner}" for inner in _changed_fields(value, usual))

@@ -1,9 +1,11 @@
 """What a run did."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from .plan import Weight, summary
+from .terminal import printable
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,7 @@ class Report:
 
     weights: tuple[Weight, ...]
     effort: str
+    calibration: str | None  # the data that was used
     backend: str
     device: str
     seconds: float
@@ -29,4 +32,9 @@ class Report:
 
     def __str__(self) -> str:
         ran = f"Effort {self.effort}, {self.backend} backend on {self.device}, {self.seconds:.2f} s."
-        return f"{summary(self.weights)}\n{ran}"
+        lines = [summary(self.weights), ran]
+        if self.calibration:
+            kept = Counter(method for weight in self.weights for method in weight.methods)
+            steps = ", ".join(f"{method} on {count}" for method, count in kept.items()) or "none"
+            lines.append(f"Calibrated on {printable(self.calibration)}. Steps kept: {steps}.")
+        return "\n".join(lines)

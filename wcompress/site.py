@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from .primitives.arrays import FLOAT_TYPES, Array
 from .primitives.formats import Scheme
 from .primitives.layout import Layout, Shape
-from .primitives.quantized import Quantized
 
 if TYPE_CHECKING:
     from .plan import Weight
+    from .solution import Solution
 
 
 class Role(StrEnum):
@@ -108,5 +108,5 @@ class Target(Protocol):
     def other_bytes(self, schemes: Mapping[Site, Scheme]) -> int:
         """What the model stores beside its weights, once these are compressed."""
 
-    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence["Weight"], effort: str) -> None:
+    def emit(self, solution: "Solution", outcome: Sequence["Weight"], effort: str) -> None:
         """Put the compressed weights into the model: all of them, or none. `outcome` has an entry for each site."""

@@ -1,13 +1,15 @@
 """The fused C kernels, spread over plain threads."""
 
 import importlib
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 
 import numpy as np
 
-from ..arrays import FLOAT_TYPES, dtype_name
+from ..arrays import FLOAT_TYPES, Array, dtype_name
 from ..errors import WcompressError, one_of
+from ..formats import Format
 from ..parallel import for_each
 from .base import Backend, Job
 
@@ -55,16 +57,27 @@ class NativeBackend(Backend):
         self.instruction_set = one_of(instruction_set or present[0], present, "The instruction set")
 
     def run(self, job: Job) -> bool:
-        worthwhile = max(1, job.groups.size // _LEAST_PER_THREAD)
-        threads = min(self._threads, worthwhile)
-        parts = max(threads, min(threads * _PARTS_PER_THREAD, worthwhile // 4))
-        settings = kernel_arguments(job)
         zero_point = bytearray() if job.zero_point is None else job.zero_point
         buffers = (job.groups.view(np.uint8), job.scale, zero_point, job.result)
-        finite: list[bool] = []
+        return all(self._spread(self._module.run, job.groups.size, kernel_arguments(job), *buffers))
+
+    def rounding_sums(
+        self, groups: Array, importance: Array, fmt: Format, scales: Array, zero_points: Array | None
+    ) -> tuple[Array, Array]:
+        inputs = [
+            np.ascontiguousarray(() if x is None else x, np.float32) for x in (groups, importance, scales, zero_points)
+        ]
+        sums = np.empty((2, *scales.shape), np.float32)
+        settings = (fmt.bits, fmt.symmetric, len(scales), *groups.shape)
+        self._spread(self._module.rounding_sums, groups.size * len(scales), settings, *inputs, sums)
+        return sums[0], sums[1]
+
+    def _spread(self, kernel: Callable[..., bool], values: int, *arguments: object) -> list[bool]:
+        worthwhile = max(1, values // _LEAST_PER_THREAD)
+        threads = min(self._threads, worthwhile)
+        parts = max(threads, min(threads * _PARTS_PER_THREAD, worthwhile // 4))
+        results: list[bool] = []
         for_each(
-            lambda part: finite.append(self._module.run(self.instruction_set, settings, *buffers, part, parts)),
-            range(parts),
-            threads,
+            lambda part: results.append(kernel(self.instruction_set, *arguments, part, parts)), range(parts), threads
         )
-        return all(finite)
+        return results

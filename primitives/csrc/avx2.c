@@ -3,7 +3,6 @@
 #ifdef WC_X86
 #include <immintrin.h>
 
-#define KERNEL wc_run_avx2
 #define TARGET __attribute__((target("avx2,f16c")))
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define LANES 8
@@ -56,4 +55,7 @@ INLINE void store_nibbles(void *p, const vec x[4]) {
 }
 
 #include "kernel.h"
+#include "search.h"
+
+const wc_instruction_set wc_avx2 = {"avx2", run_job, run_search};
 #endif

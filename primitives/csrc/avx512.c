@@ -3,7 +3,6 @@
 #ifdef WC_X86
 #include <immintrin.h>
 
-#define KERNEL wc_run_avx512
 #define TARGET __attribute__((target("avx512f,avx512bw")))
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define LANES 16
@@ -45,4 +44,7 @@ INLINE void store_nibbles(void *p, const vec x[2]) {
 }
 
 #include "kernel.h"
+#include "search.h"
+
+const wc_instruction_set wc_avx512 = {"avx512", run_job, run_search};
 #endif

@@ -12,14 +12,13 @@ static int has_f16c(void) {
 int wc_instruction_sets(wc_instruction_set found[WC_MAX_SETS]) {
     int count = 0;
 #ifdef WC_X86
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"))
-        found[count++] = (wc_instruction_set){"avx512", wc_run_avx512};
-    if (__builtin_cpu_supports("avx2") && has_f16c()) found[count++] = (wc_instruction_set){"avx2", wc_run_avx2};
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) found[count++] = wc_avx512;
+    if (__builtin_cpu_supports("avx2") && has_f16c()) found[count++] = wc_avx2;
 #endif
 #ifdef WC_ARM
-    found[count++] = (wc_instruction_set){"neon", wc_run_neon};
+    found[count++] = wc_neon;
 #endif
-    found[count++] = (wc_instruction_set){"portable", wc_run_portable};
+    found[count++] = wc_portable;
     return count;
 }
 
@@ -36,4 +35,16 @@ const char *wc_check(const wc_job *job) {
     if (job->result.bytes != (job->decompresses ? count * 4 : (count * (size_t)job->bits + 7) / 8))
         return "the result's buffer has the wrong size";
     return NULL;
+}
+
+const char *wc_check_search(const wc_search *search) {
+    if (search->bits != 4 && search->bits != 8) return "codes must have 4 or 8 bits";
+    if (!search->candidates || search->candidates > WC_MAX_CANDIDATES) return "too many candidates, or none";
+    if (!search->outer || !search->size || !search->inner) return "the weight is empty";
+    if (search->outer > SIZE_MAX / 8 / WC_MAX_CANDIDATES / search->size / search->inner) return "the shape is too large";
+    size_t rows = search->outer * search->size * 4, all = search->candidates * search->outer * search->inner * 4;
+    int fits = search->groups.bytes == rows * search->inner && search->importance.bytes == rows &&
+               search->scales.bytes == all && search->zero_points.bytes == (search->symmetric ? 0 : all) &&
+               search->sums.bytes == 2 * all;
+    return fits ? NULL : "a buffer has the wrong size";
 }

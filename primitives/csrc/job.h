@@ -29,9 +29,21 @@ typedef struct {
 /* Does one of `parts` disjoint shares of a checked job. Returns 0 if it met NaN or infinity. */
 typedef int wc_kernel(const wc_job *job, size_t part, size_t parts);
 
+#define WC_MAX_CANDIDATES 32
+
+/* The search's inner loop: `Engine.rounding_sums`. Every buffer holds f32. */
+typedef struct {
+    int bits, symmetric;
+    size_t candidates, outer, size, inner;
+    wc_buffer groups, importance, scales, zero_points, sums;
+} wc_search;
+
+typedef void wc_search_kernel(const wc_search *search, size_t part, size_t parts);
+
 typedef struct {
     const char *name;
     wc_kernel *run;
+    wc_search_kernel *search;
 } wc_instruction_set;
 
 #define WC_MAX_SETS 3
@@ -41,7 +53,8 @@ int wc_instruction_sets(wc_instruction_set found[WC_MAX_SETS]);
 
 /* Returns NULL if the settings are valid and every buffer has exactly the size that they imply, else the fault. */
 const char *wc_check(const wc_job *job);
+const char *wc_check_search(const wc_search *search);
 
-wc_kernel wc_run_portable, wc_run_avx2, wc_run_avx512, wc_run_neon;
+extern const wc_instruction_set wc_portable, wc_avx2, wc_avx512, wc_neon;
 
 #endif

@@ -1,6 +1,6 @@
 /* The fused primitive, for every instruction set. It mirrors arithmetic.py, and gives the same bytes.
  *
- * The including file defines KERNEL (the function's name), TARGET, INLINE, LANES, the type `vec`, and:
+ * The including file defines TARGET, INLINE, LANES, the type `vec`, and:
  *   load_f32, load_f16, load_bf16, store_f32, splat     unaligned moves of LANES values
  *   add, subtract, multiply, divide, clamp, nearest     IEEE arithmetic; `nearest` rounds ties to even
  *   max_signed, max_unsigned, fold_signed, fold_unsigned    maxima of the bit patterns, by lane and across lanes
@@ -45,6 +45,9 @@ INLINE float from_bits(uint32_t bits) {
 }
 
 INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* The first unit of a part. */
+INLINE size_t share(size_t units, size_t part, size_t parts) { return units / parts * part + least(part, units % parts); }
 
 /* Loads `count` values, at most STEP. The rest are zero, which leaves a range as it is. */
 INLINE void load_step(work w, size_t index, size_t count, vec x[VECTORS]) {
@@ -207,9 +210,7 @@ INLINE int run_share(work w, size_t outer, size_t part, size_t parts) {
     /* An even number of groups, so that no two shares write one byte, and few enough to stay in the cache. */
     size_t block = w.size <= 256 ? BLOCK : 2, strips = (w.inner + STRIP - 1) / STRIP;
     size_t units = w.inner == 1 ? (outer + block - 1) / block : outer * strips;
-    size_t begin = units / parts * part + least(part, units % parts);
-    size_t end = begin + units / parts + (part < units % parts);
-    for (size_t unit = begin; unit < end; unit++) {
+    for (size_t unit = share(units, part, parts), end = share(units, part + 1, parts); unit < end; unit++) {
         size_t column = unit % strips * STRIP;
         if (!(w.inner == 1 ? run_rows(w, unit * block, least(block, outer - unit * block))
                            : run_columns(w, unit / strips, column, least(STRIP, w.inner - column))))
@@ -227,7 +228,7 @@ INLINE int run_typed(work w, int dtype, size_t outer, size_t part, size_t parts)
     return w.bits = 4, run_share(w, outer, part, parts);
 }
 
-TARGET int KERNEL(const wc_job *job, size_t part, size_t parts) {
+static TARGET int run_job(const wc_job *job, size_t part, size_t parts) {
     float lowest = job->symmetric ? -(float)(1 << (job->bits - 1)) : 0.0f;
     work w = {
         .bits = job->bits,

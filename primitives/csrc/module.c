@@ -20,6 +20,15 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static wc_buffer buffer_of(const Py_buffer *view) { return (wc_buffer){view->buf, (size_t)view->len}; }
 
+/* Returns the named instruction set, or NULL with `fault` set. */
+static const wc_instruction_set *find_set(const char *name, Py_ssize_t part, Py_ssize_t parts, const char **fault) {
+    if (part < 0 || part >= parts) *fault = "no such part";
+    for (int i = 0; i < set_count; i++)
+        if (!strcmp(name, sets[i].name)) return &sets[i];
+    *fault = "this processor does not run that instruction set";
+    return NULL;
+}
+
 static PyObject *run(PyObject *module, PyObject *args) {
     const char *name;
     wc_job job;
@@ -33,12 +42,8 @@ static PyObject *run(PyObject *module, PyObject *args) {
     job.groups = buffer_of(&views[0]), job.scale = buffer_of(&views[1]);
     job.zero_point = buffer_of(&views[2]), job.result = buffer_of(&views[3]);
 
-    const wc_instruction_set *set = NULL;
-    for (int i = 0; i < set_count; i++)
-        if (!strcmp(name, sets[i].name)) set = &sets[i];
     const char *fault = wc_check(&job);
-    if (!set) fault = "this processor does not run that instruction set";
-    if (part < 0 || part >= parts) fault = "no such part";
+    const wc_instruction_set *set = find_set(name, part, parts, &fault);
     if (job.fits_scale && (views[1].readonly || views[2].readonly)) fault = "an output buffer is read-only";
 
     int finite = 0;
@@ -51,9 +56,31 @@ static PyObject *run(PyObject *module, PyObject *args) {
     return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyBool_FromLong(finite);
 }
 
+static PyObject *rounding_sums(PyObject *module, PyObject *args) {
+    const char *name;
+    int bits, symmetric;
+    Py_ssize_t n[4], part, parts;
+    Py_buffer views[5];
+    if (!PyArg_ParseTuple(args, "s(iinnnn)y*y*y*y*w*nn", &name, &bits, &symmetric, &n[0], &n[1], &n[2], &n[3],
+                          &views[0], &views[1], &views[2], &views[3], &views[4], &part, &parts))
+        return NULL;
+    wc_search search = {bits, symmetric, (size_t)n[0], (size_t)n[1], (size_t)n[2], (size_t)n[3], buffer_of(&views[0]),
+                        buffer_of(&views[1]), buffer_of(&views[2]), buffer_of(&views[3]), buffer_of(&views[4])};
+    const char *fault = wc_check_search(&search);
+    const wc_instruction_set *set = find_set(name, part, parts, &fault);
+    if (!fault) {
+        Py_BEGIN_ALLOW_THREADS
+        set->search(&search, (size_t)part, (size_t)parts);
+        Py_END_ALLOW_THREADS
+    }
+    for (int i = 0; i < 5; i++) PyBuffer_Release(&views[i]);
+    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyBool_FromLong(1);
+}
+
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those that this processor runs, fastest first."},
     {"run", run, METH_VARARGS, "run(instruction_set, settings, groups, scale, zero_point, result, part, parts)"},
+    {"rounding_sums", rounding_sums, METH_VARARGS, "Scores the search's candidates."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -3,7 +3,6 @@
 #ifdef WC_ARM
 #include <arm_neon.h>
 
-#define KERNEL wc_run_neon
 #define TARGET
 #define INLINE static inline __attribute__((always_inline))
 #define LANES 4
@@ -48,4 +47,7 @@ INLINE void store_nibbles(uint8_t *p, const vec x[8]) {
 }
 
 #include "kernel.h"
+#include "search.h"
+
+const wc_instruction_set wc_neon = {"neon", run_job, run_search};
 #endif

@@ -4,7 +4,6 @@
 
 #include "job.h"
 
-#define KERNEL wc_run_portable
 #define TARGET
 #define INLINE static inline
 #define LANES 1
@@ -62,3 +61,6 @@ INLINE void store_nibbles(uint8_t *p, const vec x[STEP]) {
 }
 
 #include "kernel.h"
+#include "search.h"
+
+const wc_instruction_set wc_portable = {"portable", run_job, run_search};

@@ -49,7 +49,9 @@ def test_the_four_agree_over_any_axes(mode, axes):
 def test_invert_scale_multiplies_by_the_reciprocal():
     scale = np.float32(0.3)
     weight = (np.arange(-100, 100, dtype=np.float32) + np.float32(0.5))[None] * scale
-    divided, multiplied = (compress_with_scale(weight, INT8_SYM, scale, invert_scale=flag).unpack() for flag in (False, True))
+    divided, multiplied = (
+        compress_with_scale(weight, INT8_SYM, scale, invert_scale=flag).unpack() for flag in (False, True)
+    )
     np.testing.assert_array_equal(divided, np.rint(weight / scale))
     np.testing.assert_array_equal(multiplied, np.rint(weight * (1 / scale)))
     assert (divided != multiplied).any()

@@ -3,22 +3,24 @@
 import re
 import time
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import pipeline
-from ..data.dataset import check_amounts, open_dataset
+from ..calibration.method import Effort, MethodOptions
+from ..data.dataset import open_dataset
 from ..files.output import check_output, write_folder
 from ..files.source import ModelFiles, open_source
 from ..graph.target import GraphTarget
 from ..hardware import HARDWARE
-from ..options import CompressionFormat, Rule
+from ..integrations.optimum_config import OPTIMUM_DATASETS
+from ..options import Rule
 from ..plan import Plan
 from ..plan_file import read_plan
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError, one_of, plain_name
-from ..recipe import PlanOptions, Recipe, check_method, not_built
+from ..recipe import PlanOptions, Recipe
 from ..report import Report
 from ..terminal import size_text
 
@@ -45,12 +47,12 @@ class Written:
 
 
 def run(args: Namespace) -> Plan | Written:
-    options, effort = _checked(args)
+    options, method = _checked(args)
     engine = Engine.open(keeps_outputs=True, backend=args.backend, device=args.device, threads=args.threads)
     with open_source(args.source, args.task, args.trust_remote_code) as source:
         parts = source.read()
         started = time.perf_counter()
-        target = GraphTarget(parts)
+        target = GraphTarget(parts, source.folder, args.trust_remote_code)
         choices = pipeline.choose(target, engine, args.plan, **options)
         if args.save_plan or args.dry_run:
             plan = pipeline.as_plan(target, choices)
@@ -58,19 +60,22 @@ def run(args: Namespace) -> Plan | Written:
                 plan.save(args.save_plan)
             if args.dry_run:
                 return plan
-        report = pipeline.run(target, choices, engine, effort, started)
+        report = pipeline.run(target, choices, engine, started, Recipe.checked(**options).adapter_rank, **method)
         written = write_folder(args.output, source, parts, report, args.trust_remote_code)
         evaluation = None
         if args.evaluate:
-            evaluation = _evaluation(source, written, args)
+            evaluation = _evaluation(source, written, report, args)
     return Written(report, args.output, written.size, evaluation)
 
 
-def _evaluation(original: ModelFiles, compressed: ModelFiles, args: Namespace) -> "Evaluation":
+def _evaluation(original: ModelFiles, compressed: ModelFiles, report: Report, args: Namespace) -> "Evaluation":
     from ..evaluation.evaluate import compare
     from ..running.bundle import Bundle
 
-    data = None if args.dataset is None else open_dataset(args.dataset, args.text_field)
+    named = args.eval_dataset or _dataset(args)
+    data = None if named is None else open_dataset(named, args.text_field)
+    if data is not None and report.calibration and not args.eval_dataset:
+        data = replace(data, name=f"{data.name} (which calibration saw too)")
     try:
         before, after = (Bundle.of_files(files, args.trust_remote_code) for files in (original, compressed))
         return compare(before, after, data, args.samples, args.tokens, "CPU")
@@ -78,7 +83,7 @@ def _evaluation(original: ModelFiles, compressed: ModelFiles, args: Namespace) -
         raise WcompressError(f"{args.output} is written, but evaluating it failed. {error}") from None
 
 
-def _checked(args: Namespace) -> tuple[PlanOptions, str]:
+def _checked(args: Namespace) -> tuple[PlanOptions, MethodOptions]:
     """Everything that can be refused before an export, which may take minutes."""
     options = PlanOptions(
         mode=_mode(args),
@@ -102,12 +107,34 @@ def _checked(args: Namespace) -> tuple[PlanOptions, str]:
         _check_replaceable(args.save_plan, args.force)
     if args.save_plan and not args.dry_run and args.save_plan.resolve().is_relative_to(args.output.resolve()):
         raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
-    if not args.evaluate and (args.dataset or args.samples or args.tokens or args.text_field):
-        raise not_built("Calibration, which --dataset, --samples and --tokens ask for without --evaluate,")
-    check_amounts(args.samples, args.tokens)
-    if args.dataset is not None:
-        open_dataset(args.dataset, args.text_field)
-    return options, check_method(args.effort, CompressionFormat.DQ)
+    if args.eval_dataset and not args.evaluate:
+        raise WcompressError("--eval-dataset is for --evaluate. Pass that too.")
+    for named in filter(None, (_dataset(args), args.eval_dataset)):
+        open_dataset(named, args.text_field)
+    return options, _method(args)
+
+
+def _dataset(args: Namespace) -> str | None:
+    is_local = args.dataset is None or Path(args.dataset).exists()
+    return args.dataset if is_local else OPTIMUM_DATASETS.get(args.dataset, args.dataset)  # type: ignore[no-any-return]
+
+
+def _method(args: Namespace) -> MethodOptions:
+    method = MethodOptions(
+        effort=args.effort,
+        text_field=args.text_field,
+        subset_size=args.samples,
+        tokens=args.tokens,
+        awq=args.awq,
+        scale_estimation=args.scale_estimation,
+        gptq=args.gptq,
+        lora_correction=args.lora_correction,
+    )
+    # Under min/max rounding, a dataset beside --evaluate is for that alone.
+    if not (args.evaluate and not args.eval_dataset and Effort.of(True, 1, **method).method.is_plain):
+        method["dataset"] = _dataset(args)
+    Effort.of(True, 1, **method)
+    return method
 
 
 def _check_replaceable(plan: Path, force: bool) -> None:

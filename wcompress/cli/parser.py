@@ -1,6 +1,6 @@
 """The command line. It imports nothing heavy, so that `--help` answers at once."""
 
-from argparse import ArgumentParser, _ActionsContainer
+from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer
 from pathlib import Path
 from typing import NoReturn
 
@@ -41,7 +41,9 @@ def _export_flags(group: _ActionsContainer) -> None:
 def _data_flags(group: _ActionsContainer) -> None:
     group.add_argument("--dataset", metavar="DATA", help=_DATASET)
     group.add_argument("--text-field", metavar="NAME", help="the field or column that holds the text")
-    group.add_argument("--samples", type=int, metavar="N", help="how many windows of text, images or clips to use")
+    group.add_argument(
+        "--samples", "--num-samples", type=int, metavar="N", help="how many windows of text, images or clips to use"
+    )
     group.add_argument("--tokens", type=int, metavar="N", help="the length of a window of text")
 
 
@@ -68,7 +70,17 @@ def _compress(parser: ArgumentParser) -> None:
         metavar="PATTERN=MODE[:GROUP]",
         help="set the mode of weights whose names hold the pattern; none keeps them (repeatable)",
     )
-    what.add_argument("--effort", help="fast: the min/max rule")
+
+    how = parser.add_argument_group("how carefully it is rounded")
+    how.add_argument("--effort", help="fast (default for 8 bits), balanced (default for 4 bits) or best")
+    _data_flags(how)
+    for flag, step in (
+        ("--awq", "channel balancing"),
+        ("--scale-estimation", "the scale search"),
+        ("--gptq", "GPTQ"),
+        ("--lora-correction", "low-rank adapters"),
+    ):
+        how.add_argument(flag, action=BooleanOptionalAction, help=f"add {step} to the effort's steps")
 
     plans = parser.add_argument_group("plans")
     plans.add_argument("--dry-run", action="store_true", help="print the plan and its exact size, and stop")
@@ -77,7 +89,7 @@ def _compress(parser: ArgumentParser) -> None:
 
     data = parser.add_argument_group("evaluation")
     data.add_argument("--evaluate", action="store_true", help="compare the result with the original")
-    _data_flags(data)
+    data.add_argument("--eval-dataset", metavar="DATA", help="on this data (default: --dataset, if there is one)")
 
     _export_flags(parser.add_argument_group("exporting from Hugging Face"))
     engine = parser.add_argument_group("what does the work")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..primitives.errors import WcompressError, import_extra
+from .dataset import Data
 from .records import Chat, Passage, Record
 
 Ids = NDArray[np.int64]
@@ -107,3 +108,15 @@ def spread_windows(pool: NDArray[Any], count: int, length: int) -> Ids:
     length = min(length, len(pool))
     starts = np.linspace(0, len(pool) - length, min(count, len(pool) // length)).astype(int)
     return np.array([pool[start : start + length] for start in starts], np.int64)
+
+
+def text_windows(tokenizer: Tokenizer | None, data: Data, count: int, length: int, framed: bool) -> Ids:
+    """With `framed`, each window has the tokenizer's special tokens around it."""
+    if tokenizer is None:
+        raise WcompressError("Text needs the model's tokenizer. Use a model folder that holds it, or pass tokenizer=.")
+    before, after = tokenizer.frame if framed else ([], [])
+    pool = token_pool(data.items, tokenizer, count * length)
+    if len(pool) < 2:
+        raise WcompressError(f"The dataset {data.name} holds no text.")
+    windows = spread_windows(pool, count, max(1, length - len(before) - len(after)))
+    return np.array([[*before, *window, *after] for window in windows], np.int64)

@@ -17,7 +17,6 @@ from .metrics import Distance
 from .result import Evaluation, Latency, OutputError
 
 
-
 def evaluate(
     original: Any,
     compressed: Any,

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..data.dataset import Data
 from ..data.media import Feeds
-from ..data.tokens import Ids
+from ..data.tokens import Ids, text_windows
 from ..primitives.errors import WcompressError
 from ..running.bundle import Bundle
-from ..running.examples import check_kind, examples, text_windows, window_length
+from ..running.examples import check_kind, examples, window_length
 from ..running.feeds import given_feeds, token_input
-from ..running.language import LanguageModel, Roles, sample
+from ..running.language import LanguageModel, Roles
+from ..running.sampling import sample
 from ..terminal import activity, progress
 from .latency import generation_latency
 from .metrics import Divergence
@@ -63,7 +64,7 @@ def _continuations(
     if data is None:
         windows = _sampled(bundle, original, count, length)
     elif data.kind == "text":
-        windows = text_windows(bundle, data, count, length, framed=False)
+        windows = text_windows(bundle.tokenizer, data, count, length, framed=False)
     else:
         windows = (row[:length] for item in islice(data.items, count) for row in _unpadded(bundle, roles, item))
     source = data.name if data else "text that the original model sampled"
@@ -103,9 +104,7 @@ def _answers(
             for row in range(len(next(iter(batch.values())))):
                 context = {name: value[row : row + 1] for name, value in batch.items()}
                 original.start(context)
-                ids = sample(
-                    original.step, np.array([[start]]), window_length(bundle, None, _ANSWER_TOKENS), rng, float
-                )
+                ids = sample(original.step, np.array([[start]]), window_length(bundle, None, _ANSWER_TOKENS), rng)
                 finished = np.flatnonzero(np.isin(ids[0, 1:], ends))
                 yield context, ids[:, : finished[0] + 2] if len(finished) else ids
 

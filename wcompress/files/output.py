@@ -56,7 +56,7 @@ def write_folder(
             shutil.copyfile(file, draft / name)
         for part, model in parts.items():
             try:
-                ov.save_model(model, draft / names[part], compress_to_fp16=False)
+                save_ir(model, draft / names[part])
             except RuntimeError as error:
                 free = shutil.disk_usage(draft).free // 1_000_000
                 raise WcompressError(f"Cannot write {output} ({free} MB free): {last_line(error)}.") from None
@@ -65,6 +65,11 @@ def write_folder(
             (draft / "openvino_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         _add_tokenizer_ir(draft, parts, trust_remote_code)
     return ModelFiles({part: output / name for part, name in names.items()}, output)
+
+
+def save_ir(model: ov.Model, xml: Path) -> None:
+    """The files of `ov.save_model(compress_to_fp16=False)`, without the copy of the graph that it makes first."""
+    ov.serialize(model, xml, xml.with_suffix(".bin"))
 
 
 def _name_in_output(source: ModelFiles, file: Path) -> Path:

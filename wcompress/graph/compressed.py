@@ -35,7 +35,7 @@ def compressed_weight(codes: ov.Node) -> CompressedWeight | None:
             kind = node.get_type_name()
             role, axes = reading(node, index, len(shape))
             if axes and type_name(source) in FLOAT_NAMES:
-                uses.append(Use(node, port, shape, role, axes))
+                uses.append(Use(node, index, port, shape, role, axes))
                 continue
             scales = (kind, index) in (("Subtract", 0), ("Multiply", 0), ("Multiply", 1), ("Gather", 1))
             if not (scales or (kind in _PASSING and index == 0)) or node.get_instance_id() in seen:

@@ -3,7 +3,7 @@
 codes -> Convert f16 -> Subtract(zero points) -> Multiply(scales) -> Reshape -> Convert -> consumer
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,8 @@ def decompression(anchor: Anchor, quantized: Quantized, codes: ov.Tensor) -> lis
     def converted(source: ov.Output, to: str, suffix: str) -> ov.Output:
         return named(_create("Convert", [source], {"destination_type": to}), suffix)
 
+    if not np.may_share_memory(quantized.codes, bytes_of(codes)):
+        bytes_of(codes)[:] = quantized.codes
     weight = converted(named(Constant(codes, shared_memory=True), ""), "f16", "/convert")
     if quantized.zero_point is not None:
         packed = code_tensor(fmt, layout.scale_shape)
@@ -80,16 +82,3 @@ def decompression(anchor: Anchor, quantized: Quantized, codes: ov.Tensor) -> lis
             by_type[wanted] = converted(weight, wanted, f"/{wanted}")
         rewirings.append((use.feed, by_type[wanted]))
     return rewirings
-
-
-def rewire(rewirings: Iterable[Rewiring]) -> None:
-    """Move every input, or on Ctrl-C none."""
-    undo: list[tuple[ov.Input, ov.Output]] = []
-    try:
-        for port, source in rewirings:
-            undo.append((port, port.get_source_output()))
-            port.replace_source_output(source)
-    except BaseException:
-        for port, source in reversed(undo):
-            port.replace_source_output(source)
-        raise

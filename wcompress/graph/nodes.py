@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
@@ -51,6 +50,18 @@ def values_of(constant: ov.Node) -> NDArray[Any]:
     return data.view(ml_dtypes.bfloat16) if type_name(constant) == "bf16" else data
 
 
-def constant_input(node: ov.Node, port: int) -> NDArray[Any] | None:
-    source = node.input_value(port).get_node()
-    return np.ravel(values_of(source)) if source.get_type_name() == "Constant" else None
+def constant_behind(output: ov.Output) -> NDArray[Any] | None:
+    """The values of a constant, which may be converted on the way."""
+    node = output.get_node()
+    while node.get_type_name() == "Convert":
+        node = node.input_value(0).get_node()
+    return values_of(node) if node.get_type_name() == "Constant" else None
+
+
+def key_of(output: ov.Output) -> tuple[int, int]:
+    return output.get_node().get_instance_id(), output.get_index()
+
+
+def readers_of(output: ov.Output) -> list[ov.Input]:
+    """The inputs that read its values, and not only its shape."""
+    return [port for port in output.get_target_inputs() if port.get_node().get_type_name() != "ShapeOf"]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 
 from ..plan import Weight
 from ..primitives.formats import Scheme
-from ..primitives.quantized import Quantized
 from ..recipe import KEEP
 from ..site import Operation, Site, with_unique_names
+from ..solution import Solution
 from ..version import __version__
 from . import emit
 from .discover import discover
 from .nodes import all_nodes, consumers, producers, reachable, values_of
 from .pages import MappedFiles
+from .rewrite import editing
+from .structure import Structure
 
 LANGUAGE_PART = "language"
 
@@ -26,7 +29,11 @@ LANGUAGE_PART = "language"
 class GraphTarget:
     device = "cpu"
 
-    def __init__(self, parts: Mapping[str, ov.Model]) -> None:
+    def __init__(
+        self, parts: Mapping[str, ov.Model], folder: Path | None = None, trust_remote_code: bool = False
+    ) -> None:
+        self.folder, self.trust_remote_code = folder, trust_remote_code  # for the tokenizer, if calibration needs it
+        self._structures: dict[str, Structure] = {}
         self.parts = dict(sorted(parts.items()))
         found = [(self._in_part(site, part), anchor) for part in self.parts for site, anchor in discover(parts[part])]
         self.sites = with_unique_names(site for site, _ in found)
@@ -85,17 +92,25 @@ class GraphTarget:
         for use in self._anchors[site].uses:
             yield use.consumer if use.consumer.get_type_name() == "ShapeOf" else use.feed.get_source_output().get_node()
 
-    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence[Weight], effort: str) -> None:
-        rewirings = [
-            rewiring
-            for site, quantized in solved.items()
-            for rewiring in emit.decompression(self._anchors[site], quantized, self._codes[site])
-        ]
-        emit.rewire(rewirings)
+    def structure(self, part: str, sites: Collection[Site]) -> Structure:
+        """Of the part's weights among `sites`. `emit` rewrites the graph by it."""
+        anchors = {site: anchor for site, anchor in self._anchors.items() if site.part == part and site in sites}
+        self._structures[part] = Structure(self.parts[part], anchors)
+        return self._structures[part]
+
+    def emit(self, solution: Solution, outcome: Sequence[Weight], effort: str) -> None:
+        solved = solution.weights
+        with editing() as editor:
+            for structure in self._structures.values():
+                structure.rewrite(editor, solution)
+            for site, quantized in solved.items():
+                for port, source in emit.decompression(self._anchors[site], quantized, self._codes[site]):
+                    editor.move(port, source)
         for part in {site.part for site in solved}:
             weights = [weight for site, weight in zip(self.sites, outcome, strict=True) if site.part == part]
             _record(self.parts[part], weights, effort)
         self._anchors.clear()  # they hold the float weights
+        self._structures.clear()
 
 
 def _record(model: ov.Model, weights: Sequence[Weight], effort: str) -> None:

@@ -7,7 +7,7 @@ import openvino as ov
 
 from ..primitives.layout import Shape
 from ..site import Role
-from .nodes import FLOAT_NAMES, constant_input, consumers, type_name
+from .nodes import FLOAT_NAMES, constant_behind, consumers, type_name
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _BAGS = ("EmbeddingBagOffsets", "EmbeddingBagOffsetsSum", "EmbeddingBagPacked", "EmbeddingBagPackedSum")
@@ -23,6 +23,7 @@ _OUTPUT_AXES = {
 @dataclass(frozen=True)
 class Use:
     consumer: ov.Node
+    port: int
     feed: ov.Input  # where the decompressed weight would enter: the consumer, or a Transpose before it
     shape: Shape  # at the feed
     role: Role = Role.OTHER
@@ -42,14 +43,14 @@ def uses_of(constant: ov.Node) -> list[Use]:
                 pending.append((node, entry, shape, order))
             elif kind in RESHAPES and first and entry is None and node.get_output_partial_shape(0).is_static:
                 pending.append((node, None, tuple(node.shape), ()))
-            elif kind == "Transpose" and first and (permutation := constant_input(node, 1)) is not None:
+            elif kind == "Transpose" and first and (permutation := constant_behind(node.input_value(1))) is not None:
                 before = order or range(len(shape))
                 after = tuple(before[axis] for axis in permutation) if len(permutation) else tuple(reversed(before))
                 pending.append((node, entry or port, shape, after))
             else:
                 role, axes = reading(node, port.get_index(), len(shape))
                 axes = tuple(sorted(order[axis] for axis in axes)) if order else axes
-                uses.append(Use(node, entry or port, shape, role, axes))
+                uses.append(Use(node, port.get_index(), entry or port, shape, role, axes))
     return uses
 
 
@@ -63,8 +64,8 @@ def reading(node: ov.Node, port: int, rank: int) -> tuple[Role, Shape]:
         return Role.CONVOLUTION, tuple(axis for axis in range(rank) if axis not in _OUTPUT_AXES[kind])
     if rank >= 2 and port == 0 and (kind in _BAGS or kind == "EmbeddingSegmentsSum"):
         return Role.EMBEDDING, tuple(range(1, rank))
-    if rank >= 2 and port == 0 and kind == "Gather" and (axis := constant_input(node, 2)) is not None:
-        picked = int(axis[0]) % rank
+    if rank >= 2 and port == 0 and kind == "Gather" and (axis := constant_behind(node.input_value(2))) is not None:
+        picked = int(axis.item()) % rank
         if rank >= 3 and picked == 0:  # whole matrices, picked for a MatMul
             for matmul_port in _matmul_ports(node):
                 return Role.EXPERT, reading(matmul_port.get_node(), matmul_port.get_index(), rank)[1]

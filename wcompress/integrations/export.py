@@ -41,7 +41,9 @@ def _task_of(folder: Path, trust_remote_code: bool) -> str:
         return "feature-extraction"
     for task, (mapping, auto_class) in _GENERATING.items():
         if architecture in getattr(modeling_auto, mapping).values() or auto_class in automatic:
-            supported = TasksManager.get_supported_tasks_for_model_type(config.model_type, "openvino", None, "transformers")
+            supported = TasksManager.get_supported_tasks_for_model_type(
+                config.model_type, "openvino", None, "transformers"
+            )
             for name in (f"{task}-with-past", task):
                 if name in supported:
                     return name

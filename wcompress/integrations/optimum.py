@@ -1,6 +1,6 @@
 """An optimum-intel model or diffusion pipeline as a `Target`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,7 @@ import openvino as ov
 from ..graph.target import LANGUAGE_PART, GraphTarget
 from ..plan import Weight
 from ..primitives.errors import WcompressError
-from ..primitives.quantized import Quantized
-from ..site import Site
+from ..solution import Solution
 from .optimum_config import config_of
 
 
@@ -33,15 +32,15 @@ def folder_of(model: Any) -> Path | None:
 
 class OptimumTarget(GraphTarget):
     def __init__(self, model: Any) -> None:
-        super().__init__(parts_of(model))
-        self._model = model
+        super().__init__(parts_of(model), folder_of(model))
+        self.model = model
 
-    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence[Weight], effort: str) -> None:
+    def emit(self, solution: Solution, outcome: Sequence[Weight], effort: str) -> None:
         from optimum.intel import OVConfig, OVWeightQuantizationConfig
 
         fields = config_of(outcome)
         config = fields and OVConfig(quantization_config=OVWeightQuantizationConfig(**fields))
-        super().emit(solved, outcome, effort)
+        super().emit(solution, outcome, effort)
         if config:
-            self._model._openvino_config = config  # what save_pretrained writes; it has no public setter
-            self._model.clear_requests()
+            self.model._openvino_config = config  # what save_pretrained writes; it has no public setter
+            self.model.clear_requests()

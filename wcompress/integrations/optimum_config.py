@@ -4,35 +4,41 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, cast
 
+from ..calibration.method import MethodOptions
 from ..plan import Weight
 from ..primitives.errors import WcompressError
 from ..primitives.formats import FORMATS
-from ..recipe import KEEP, PlanOptions, check_method, not_built
+from ..recipe import KEEP, PlanOptions, check_compression_format, not_built
+
+# optimum's short names. With "auto", the model's own text or the built-in text is used.
+OPTIMUM_DATASETS = {"auto": None, "wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1", "c4": "allenai/c4:en"}
 
 
-def with_config(options: PlanOptions, config: Any) -> PlanOptions:
+def with_config(plan: PlanOptions, method: MethodOptions, config: Any) -> tuple[PlanOptions, MethodOptions]:
     """The options, with those that the config holds. One that both give is an error."""
     if config is None:
-        return options
+        return plan, method
     if type(config).__name__ != "OVWeightQuantizationConfig":
         raise WcompressError(f"quantization_config must be an OVWeightQuantizationConfig, not {type(config).__name__}.")
     held = config.to_nncf_dict()
-    methods = {name: held.pop(name, None) for name in ("awq", "scale_estimation", "gptq", "lora_correction")}
-    check_method(None, held.pop("compression_format", "dequantize"), dataset=config.dataset, **methods)
-    held.pop("subset_size", None)
-    if config.dq_group_size is not None:
-        raise not_built("dq_group_size")
-    if config.ignored_scope is None:
-        del held["ignored_scope"]
-    if held["ratio"] == 1:
-        del held["ratio"]
-    held = {name: value for name, value in held.items() if value is not None}
-    for name in held:
-        if name not in PlanOptions.__annotations__:
+    check_compression_format(held.pop("compression_format", "dequantize"))
+    for name in ("dq_group_size", "tokenizer", "processor"):
+        if getattr(config, name) is not None:
             raise not_built(f"{name} in quantization_config")
-        if options.get(name) is not None:
+    held |= {"subset_size": config.num_samples, "ignored_scope": config.ignored_scope}
+    held |= {"ratio": None if config.ratio == 1 else config.ratio, "tokens": config._dataset_kwargs.get("seq_len")}
+    held["dataset"] = (
+        config.dataset if isinstance(config.dataset, list) else OPTIMUM_DATASETS.get(config.dataset, config.dataset)
+    )
+    merged: tuple[dict[str, Any], ...] = dict(plan), dict(method)
+    for name, value in held.items():
+        options = merged[name in MethodOptions.__annotations__]
+        if value is not None and name not in PlanOptions.__annotations__ | MethodOptions.__annotations__:
+            raise not_built(f"{name} in quantization_config")
+        if value is not None and options.get(name) is not None:
             raise WcompressError(f"{name} is given both as an argument and in quantization_config. Give it once.")
-    return cast(PlanOptions, {**options, **held})
+        options |= {} if value is None else {name: value}
+    return cast(PlanOptions, merged[0]), cast(MethodOptions, merged[1])
 
 
 def config_of(weights: Iterable[Weight]) -> dict[str, Any] | None:
@@ -50,9 +56,14 @@ def config_of(weights: Iterable[Weight]) -> dict[str, Any] | None:
     roles = ("linear", "expert", "embedding", "head") if all_layers else ("linear", "expert")
     eligible = sum(weight.count for weight in changed if FORMATS[weight.mode].bits == bits or weight.role in roles)
     wide = [weight for weight in changed if FORMATS[weight.mode].bits > bits]
+    kept = {method for weight in changed for method in weight.methods}
     return fields | {
         "group_size": group_size,
         "ratio": round(sum(weight.count for weight in narrow) / eligible, 4),
+        "quant_method": "awq" if "balance" in kept else "default",
+        "scale_estimation": "search" in kept or None,
+        "gptq": "gptq" in kept or None,
+        "lora_correction": ("adapter" in kept and "gptq" not in kept) or None,  # optimum refuses both at once
         "all_layers": all_layers or None,
         "backup_precision": _commonest(wide)[0] if wide else None,
     }

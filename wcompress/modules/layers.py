@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..algorithms.low_rank import Adapter
+from ..algorithms.stats import Matrix
 from ..primitives.arithmetic import decode
+from ..primitives.backends.torch.arrays import TorchArrays
 from ..primitives.formats import Format
 from ..primitives.layout import Layout
 from ..primitives.packing import pack, unpack
@@ -24,26 +27,42 @@ class PackedWeight(nn.Module):
     codes: torch.Tensor
     scale_bits: torch.Tensor  # f16, held as int16 so that `model.to(dtype)` leaves it alone
     zero_point: torch.Tensor | None
+    factor_bits: torch.Tensor | None  # f32 as int32: the balancing factors, which decompressing divides out again
+    down_bits: torch.Tensor | None  # the adapter's two matrices, f16 as int16
+    up_bits: torch.Tensor | None
     like: torch.Tensor  # empty; it follows `model.to(dtype)`, and gives the type to decompress to
 
-    def __init__(self, fmt: Format, layout: Layout, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, fmt: Format, layout: Layout, like: torch.Tensor, balanced: bool, adapter_rank: int) -> None:
         super().__init__()
-        self.format, self.layout = fmt, layout
+        self.format, self.layout, self.balanced, self.adapter_rank = fmt, layout, balanced, adapter_rank
 
-        def packed(count: int) -> torch.Tensor:
-            return torch.empty(fmt.packed_bytes(count), dtype=torch.uint8, device=device)
+        def buffer(name: str, dtype: torch.dtype, *shape: int, present: object = True) -> None:
+            self.register_buffer(name, torch.empty(shape, dtype=dtype, device=like.device) if present else None)
 
-        self.register_buffer("codes", packed(layout.count))
-        self.register_buffer("scale_bits", torch.empty(layout.scale_shape, dtype=torch.int16, device=device))
-        self.register_buffer("zero_point", None if fmt.symmetric else packed(math.prod(layout.scale_shape)))
-        self.register_buffer("like", torch.empty(0, dtype=dtype, device=device), persistent=False)
+        inputs, groups = layout.reduction, math.prod(layout.scale_shape)
+        buffer("codes", torch.uint8, fmt.packed_bytes(layout.count))
+        buffer("scale_bits", torch.int16, *layout.scale_shape)
+        buffer("zero_point", torch.uint8, fmt.packed_bytes(groups), present=not fmt.symmetric)
+        buffer("factor_bits", torch.int32, inputs, present=balanced)
+        buffer("down_bits", torch.int16, adapter_rank, inputs, present=adapter_rank)
+        buffer("up_bits", torch.int16, layout.count // inputs, adapter_rank, present=adapter_rank)
+        self.register_buffer("like", like.new_empty(0), persistent=False)
 
     @classmethod
-    def of(cls, quantized: Quantized, dtype: torch.dtype) -> "PackedWeight":
-        weight = cls(quantized.format, quantized.layout, dtype, quantized.codes.device)
-        weight.codes, weight.scale_bits = quantized.codes, quantized.scale.half().view(torch.int16)
+    def of(
+        cls, quantized: Quantized, like: torch.Tensor, factors: Matrix | None, adapter: Adapter | None
+    ) -> "PackedWeight":
+        fmt, adopt = quantized.format, TorchArrays(like.device).adopt
+        weight = cls(fmt, quantized.layout, like, factors is not None, len(adapter.down) if adapter else 0)
+        weight.codes, weight.scale_bits = adopt(quantized.codes), adopt(quantized.scale).half().view(torch.int16)
         if quantized.zero_point is not None:
-            weight.zero_point = pack(quantized.zero_point, quantized.format)
+            weight.zero_point = pack(adopt(quantized.zero_point), fmt)
+        if factors is not None:
+            weight.factor_bits = adopt(factors).view(torch.int32)
+        if adapter is not None:
+            weight.down_bits, weight.up_bits = (
+                adopt(part).half().view(torch.int16) for part in (adapter.down, adapter.up)
+            )
         return weight
 
     def _scales(self) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -55,6 +74,11 @@ class PackedWeight(nn.Module):
     def forward(self) -> torch.Tensor:
         scale, zero_point = self._scales()
         values: torch.Tensor = Quantized(self.codes, scale.float(), zero_point, self.format, self.layout).decompress()
+        by_output = values.T if self.layout.axes == (0,) else values  # a view
+        if self.down_bits is not None and self.up_bits is not None:
+            by_output += self.up_bits.view(torch.float16).float() @ self.down_bits.view(torch.float16).float()
+        if self.factor_bits is not None:
+            by_output /= self.factor_bits.view(torch.float32)
         return values.to(self.like.dtype)
 
     def rows(self, indices: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..files.atomic import staged
 from ..files.text import parse_json
-from ..primitives.errors import WcompressError, import_extra
+from ..primitives.errors import WcompressError, import_extra, whole_number
 from ..primitives.formats import Scheme, format_of
 
 if TYPE_CHECKING:
@@ -26,7 +26,12 @@ def save_packed(model: "nn.Module", path: str | PathLike[str]) -> None:
     from .layers import PackedWeight
 
     schemes = {
-        name.removesuffix("packed") + "weight": {"mode": weight.format.name, "group_size": weight.layout.group_size}
+        name.removesuffix("packed") + "weight": {
+            "mode": weight.format.name,
+            "group_size": weight.layout.group_size,
+            "balanced": weight.balanced,
+            "adapter_rank": weight.adapter_rank,
+        }
         for name, weight in model.named_modules()
         if isinstance(weight, PackedWeight)
     }
@@ -81,7 +86,8 @@ def _packed_slots(model: "nn.Module", record: Any) -> "tuple[dict[nn.Module, Pac
         if name not in sites or not isinstance(fields, dict):
             raise WcompressError(f"The model has no float weight {name}.")
         scheme, original = Scheme(format_of(fields.get("mode")), fields.get("group_size")), slots.pop(name)
-        weight = PackedWeight(scheme.format, sites[name].layout(scheme), original.dtype, original.device)
+        rank = min(whole_number(fields.get("adapter_rank", 0), "adapter_rank", least=0), sites[name].reduction)
+        weight = PackedWeight(scheme.format, sites[name].layout(scheme), original, bool(fields.get("balanced")), rank)
         weights |= dict.fromkeys(target.layers(sites[name]), weight)
         slots |= weight.state_dict(prefix=name.removesuffix("weight") + "packed.", keep_vars=True)
     return weights, slots

@@ -13,8 +13,8 @@ from ..primitives.arrays import FLOAT_TYPES, dtype_name
 from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
 from ..primitives.layout import Shape
-from ..primitives.quantized import Quantized
 from ..site import Operation, Role, Site, weight_like
+from ..solution import Solution
 from .layers import PackedWeight, give_packed_weight
 
 Holder = tuple[str, nn.Module, str]  # a layer's path, the layer, and its name for the tensor
@@ -69,8 +69,12 @@ class ModuleTarget:
     def other_bytes(self, schemes: Mapping[Site, Scheme]) -> int:
         return self._other_bytes
 
-    def emit(self, solved: Mapping[Site, Quantized], outcome: Sequence[Weight], effort: str) -> None:
-        packed = {site: PackedWeight.of(quantized, self.read(site).dtype) for site, quantized in solved.items()}
+    def emit(self, solution: Solution, outcome: Sequence[Weight], effort: str) -> None:
+        factors = {site: values for group, values in solution.factors.items() for site in group.sites}
+        packed = {
+            site: PackedWeight.of(quantized, self.read(site), factors.get(site), solution.adapters.get(site))
+            for site, quantized in solution.weights.items()
+        }
         give_packed_weights({layer: weight for site, weight in packed.items() for layer in self.layers(site)})
 
 

@@ -10,7 +10,7 @@ import openvino as ov
 from ..data import media
 from ..data.dataset import Data
 from ..data.media import Feeds
-from ..data.tokens import Ids, builtin_passages, spread_windows, token_pool
+from ..data.tokens import builtin_passages, text_windows
 from ..primitives.errors import WcompressError
 from .bundle import Bundle
 from .feeds import (
@@ -58,18 +58,6 @@ def window_length(bundle: Bundle, asked: int | None, usual: int) -> int:
     return asked or min(usual, limit or usual)
 
 
-def text_windows(bundle: Bundle, data: Data, count: int, length: int, framed: bool) -> Ids:
-    """With `framed`, each window has the tokenizer's special tokens around it."""
-    if bundle.tokenizer is None:
-        raise WcompressError("Text needs the model's tokenizer. Use a model folder that holds it, or pass tokenizer=.")
-    before, after = bundle.tokenizer.frame if framed else ([], [])
-    pool = token_pool(data.items, bundle.tokenizer, count * length)
-    if len(pool) < 2:
-        raise WcompressError(f"The dataset {data.name} holds no text.")
-    windows = spread_windows(pool, count, max(1, length - len(before) - len(after)))
-    return np.array([[*before, *window, *after] for window in windows], np.int64)
-
-
 def examples(bundle: Bundle, model: ov.Model, data: Data | None, count: int, length: int, purpose: str) -> Examples:
     """`purpose` names the built-in text, and keeps evaluation's random values apart from calibration's."""
     kind, rng = kind_of(model), np.random.default_rng(list(purpose.encode()))
@@ -82,7 +70,7 @@ def examples(bundle: Bundle, model: ov.Model, data: Data | None, count: int, len
             source, windows = "random token ids", rng.integers(0, vocabulary_size(model) or 2, (count, length))
         else:
             data = data or Data("text", "the built-in text", builtin_passages(purpose))
-            source, windows = data.name, text_windows(bundle, data, count, length, framed=True)
+            source, windows = data.name, text_windows(bundle.tokenizer, data, count, length, framed=True)
         return Examples(source, (token_feeds(model, np.tile(window, (batch, 1))) for window in windows))
     if kind != "inputs" and (data is not None or media.has_processor(bundle.folder)):
         produce = _images if kind == "images" else _audio

@@ -1,20 +1,17 @@
 """Causal, encoder-decoder and vision-language models behind one interface: tokens in, next-token logits out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import openvino as ov
-from numpy.typing import NDArray
 
 from ..data.media import Feeds
 from ..data.tokens import Ids
 from ..graph.target import LANGUAGE_PART
 from .feeds import completed, shape_of, token_feeds, token_input
 from .runner import Runner, inputs_of
-
-Logits = NDArray[np.float32]
+from .sampling import Logits
 
 
 @dataclass(frozen=True)
@@ -95,17 +92,3 @@ class LanguageModel:
 
     def vocabulary_size(self) -> int:
         return shape_of(self._parts[self._roles.decoder].output(0), 1, 2)[-1]
-
-
-def sample(
-    step: Callable[[Ids], Logits], prompts: Ids, length: int, rng: np.random.Generator, advance: Callable[[float], Any]
-) -> Ids:
-    """Continue the prompts to `length` tokens, drawing from the model's own distribution."""
-    sequences, fresh = [prompts], prompts
-    for _ in range(length - prompts.shape[1]):
-        logits = step(fresh)[:, -1]
-        cumulative = np.exp(logits - logits.max(-1, keepdims=True)).cumsum(-1)
-        fresh = (cumulative < rng.random((len(logits), 1), np.float32) * cumulative[:, -1:]).sum(-1, keepdims=True)
-        sequences.append(fresh)
-        advance(len(fresh))
-    return np.concatenate(sequences, 1)

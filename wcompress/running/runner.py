@@ -37,6 +37,11 @@ def runtime_errors(doing: str) -> Iterator[None]:
         raise WcompressError(f"OpenVINO cannot {doing}: {last_line(error)}.") from None
 
 
+def exact_request(model: ov.Model) -> ov.InferRequest:
+    with runtime_errors("compile the model for calibration"):
+        return core().compile_model(model, "CPU", _EXACT["CPU"]).create_infer_request()
+
+
 class Runner:
     """With `exact`, it computes in f32 and the runtime quantizes nothing, so results reflect the weights alone."""
 

@@ -53,7 +53,7 @@ class OpenVinoBackend(Backend):
         dimensions = shape[:2] if shape[2] == 1 else shape
         key = GraphKey(
             job.primitive,
-            toggles.input_dtype or dtype_name(job.groups),
+            "float32" if toggles.input_dtype == "float32" else dtype_name(job.groups),
             (-1,) * len(dimensions) if toggles.dynamic_compression else dimensions,
             toggles.int8_output,
             self.device,

@@ -4,13 +4,13 @@
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 
 from ...arithmetic import EPSILON
 from ..base import Job
 
 _BLOCK_VALUES = 4096
 _EPSILON = tl.constexpr(EPSILON)
+_MAGIC = tl.constexpr(1.5 * 2**23)  # adding it rounds to even, and leaves the whole number in the low bits
 _INFINITY = tl.constexpr(float("inf"))
 
 
@@ -51,13 +51,19 @@ def run(job: Job) -> torch.Tensor:
 
 
 @triton.jit
+def _nearest(x: tl.tensor) -> tl.tensor:
+    rounded = (x + _MAGIC) - _MAGIC
+    return tl.where(rounded == 0, x * 0.0, rounded)  # a zero keeps its sign
+
+
+@triton.jit
 def _fit(low: tl.tensor, high: tl.tensor, LOWEST: tl.constexpr, HIGHEST: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     if LOWEST < 0:
         scale = tl.div_rn(tl.where(tl.abs(low) >= high, tl.abs(low), -high), -LOWEST)
     else:
         scale = tl.div_rn(tl.maximum(high, 0.0) - tl.minimum(low, 0.0), HIGHEST)
     scale = tl.where(tl.abs(scale) < _EPSILON, _EPSILON, scale)
-    return scale, libdevice.rint(tl.minimum(tl.div_rn(tl.abs(tl.minimum(low, 0.0)), scale), HIGHEST))
+    return scale, _nearest(tl.minimum(tl.div_rn(tl.abs(tl.minimum(low, 0.0)), scale), HIGHEST))
 
 
 @triton.jit
@@ -123,10 +129,9 @@ def _kernel(
         if LOWEST == 0:
             steps += zero_point[:, None]
         steps = tl.minimum(tl.maximum(steps, LOWEST), HIGHEST)
-        # Adding 1.5 * 2^23 rounds to even, and leaves the code in the low bits.
-        codes = (steps + 12582912.0).to(tl.int32, bitcast=True)
+        codes = (steps + _MAGIC).to(tl.int32, bitcast=True)
         if DECOMPRESSES:
-            steps = libdevice.rint(steps)
+            steps = _nearest(steps)
             if LOWEST == 0:
                 steps -= zero_point[:, None]
             tl.store(result + at + offsets, steps * scale[:, None], mask)

@@ -1,0 +1,32 @@
+"""Channel balancing, after AWQ (Lin et al.): important inputs get larger weights, and so finer rounding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .stats import Matrix, Stats
+
+_WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
+
+
+def balancing_factors(weights: Sequence[Matrix], stats: Stats | None) -> Matrix:
+    """What to multiply each input's weights by, and so to divide that input by. Weights are `[outputs, inputs]`."""
+    spread = sum(_column_energy(weight) for weight in weights) / sum(map(len, weights))
+    # With no data, the weights' own spread is a guess at importance too, so it counts for more.
+    factors = _floored(spread) ** -0.375 if stats is None else (_floored(stats.energy) / _floored(spread)) ** 0.25
+    factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
+    if stats is not None:  # no input may grow past the largest that there was
+        factors = np.maximum(factors, stats.peak / stats.peak.max())
+    return np.asarray(factors, np.float32)
+
+
+def _column_energy(weight: Matrix) -> Matrix:
+    """After giving each row the same size, since each row has scales of its own."""
+    squares = np.square(weight)
+    rows = squares.mean(1)
+    return np.divide(1, rows, out=np.zeros_like(rows), where=rows > 1e-30) @ squares  # type: ignore[no-any-return]
+
+
+def _floored(values: np.ndarray) -> np.ndarray:
+    """A channel that was silent in calibration need not be silent in use."""
+    return np.maximum(values, max(1e-3 * float(np.median(values)), 1e-9 * float(values.max()), 1e-30))  # type: ignore[no-any-return]

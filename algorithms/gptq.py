@@ -1,0 +1,102 @@
+"""GPTQ (Frantar et al.): rounds one input's weights at a time, and makes up for the error in those still to come.
+
+It is written in the LDL form of QuIP (Chee et al.), which needs one Cholesky factor and no inverse. The grid is fixed
+beforehand, so the stored layout is the ordinary one. Weights here are `[inputs, outputs]`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .search import Grid
+from .stats import Matrix
+
+_SHRINK = 0.2  # of the diagonal, added to it: correlations seen in one text overstate those in the next
+_DAMPING = 0.01
+_CORRECTION = 0.5
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """A regularized Hessian, in the order in which inputs are rounded."""
+
+    order: NDArray[np.intp]
+    hessian: Matrix
+    feedback: Matrix  # strictly lower: how much of each earlier input's error an input takes on
+    importance: Matrix  # in the inputs' own order: what an error costs once the later inputs have made up for it
+
+    @classmethod
+    def of(cls, hessian: Matrix, tokens: int) -> "Curvature | None":
+        """None if no damping makes it positive definite."""
+        diagonal = hessian.diagonal().astype(np.float64)
+        order = np.argsort(-diagonal, kind="stable")
+        ordered = hessian[np.ix_(order, order)].astype(np.float64)
+        # The fewer tokens there are for each input, the more of the correlations are noise.
+        extra = (
+            (_SHRINK + len(order) / tokens) * diagonal[order] + _DAMPING * np.median(diagonal) + 1e-8 * diagonal.max()
+        )
+        for strength in (1, 10, 100):
+            damped = ordered + np.diag(strength * extra)
+            try:
+                upper = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
+            except np.linalg.LinAlgError:
+                continue
+            pivots = upper.diagonal()
+            feedback = np.ascontiguousarray(np.triu(upper / pivots, 1).T, np.float32)
+            return cls(order, damped.astype(np.float32), feedback, (pivots**2)[np.argsort(order)].astype(np.float32))
+        return None
+
+    def hessian_by_input(self) -> Matrix:
+        back = np.argsort(self.order)
+        return self.hessian[np.ix_(back, back)]
+
+    def corrected(self, weights: Matrix, drift: Matrix) -> Matrix:
+        """Part of the way to the map from this layer's real input to the float model's output (GPTAQ, Li et al.)."""
+        moved = weights.copy()
+        moved[self.order] += _CORRECTION * np.linalg.solve(self.hessian, drift[self.order])
+        return moved
+
+
+def gptq(weights: Matrix, curvature: Curvature, grid: Grid) -> Matrix:
+    """Codes less their zero points, as `[inputs, outputs]`."""
+    order, rounder = curvature.order, _Rounder(grid, curvature.order)
+    wanted = weights[order]
+    steps, errors = np.empty_like(wanted), np.empty_like(wanted)
+    for start in range(0, len(order), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        targets = wanted[block] + curvature.feedback[block, :start] @ errors[:start]
+        for row, target in enumerate(targets, start):
+            target += curvature.feedback[row, start:row] @ errors[start:row]
+            np.subtract(wanted[row], rounder.round(row, target, steps[row]), out=errors[row])
+    _revisit(wanted, steps, errors, curvature.hessian, rounder)
+    return steps[np.argsort(order)]
+
+
+def _revisit(wanted: Matrix, steps: Matrix, errors: Matrix, hessian: Matrix, rounder: "_Rounder") -> None:
+    """One sweep of coordinate descent: each input is rounded again, now that all the others are known."""
+    pulls = hessian / hessian.diagonal()[:, None]
+    np.fill_diagonal(pulls, 0)
+    for start in range(0, len(wanted), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        outside = pulls[block].copy()
+        outside[:, block] = 0
+        for row, target in enumerate(wanted[block] + outside @ errors, start):
+            target += pulls[row, block] @ errors[block]
+            np.subtract(wanted[row], rounder.round(row, target, steps[row]), out=errors[row])
+
+
+class _Rounder:
+    def __init__(self, grid: Grid, order: NDArray[np.intp]) -> None:
+        zero_point = np.zeros_like(grid.scale) if grid.zero_point is None else grid.zero_point
+        lowest, highest = grid.format.lowest - zero_point[:, 0], grid.format.highest - zero_point[:, 0]
+        groups = list(zip(grid.scale[:, 0], lowest, highest, strict=True))
+        self._levels = [groups[index] for index in order // (len(order) // len(groups))]
+
+    def round(self, row: int, values: Matrix, steps: Matrix) -> Matrix:
+        """Writes the nearest steps, and returns the values that they stand for."""
+        scale, lowest, highest = self._levels[row]
+        np.rint(np.divide(values, scale, out=steps), out=steps)
+        np.minimum(np.maximum(steps, lowest, out=steps), highest, out=steps)
+        return np.multiply(steps, scale, out=values)

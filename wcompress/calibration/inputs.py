@@ -1,0 +1,134 @@
+"""Chooses the calibration data for each part of a model."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+
+import numpy as np
+import openvino as ov
+
+from ..data.dataset import Data
+from ..data.media import Feeds
+from ..data.tokens import Ids
+from ..graph.target import GraphTarget
+from ..integrations.optimum import OptimumTarget
+from ..primitives.errors import WcompressError
+from ..running.bundle import Bundle
+from ..running.examples import check_kind, examples, kind_of, window_length
+from ..running.feeds import given_feeds
+from ..running.language import LanguageModel, Roles, language_roles
+from ..running.sampling import sample
+from ..site import Site, Target
+from .graph import GraphObserver
+from .observer import Observer
+from .recording import record
+from .text import BATCH_TOKENS, Amount, TokenSource, batched
+
+_BATCH_ROWS = 8
+_RECORDED_ITEMS = 32
+_ANSWER_TOKENS = 48
+
+
+@dataclass
+class Inputs:
+    source: str
+    batches: dict[str, list[Feeds]] = field(default_factory=dict)  # by part
+
+
+def graph_observers(
+    target: Target, sites: Collection[Site], data: Data | None, amount: Amount | None, tokenizer: object
+) -> tuple[str | None, list[Observer]]:
+    assert isinstance(target, GraphTarget)
+    bundle = Bundle(target.parts, target.folder, None, tokenizer, target.trust_remote_code)
+    inputs = amount and (_recorded(target, data, amount) or _chosen(bundle, data, amount))
+    batches = inputs.batches if inputs else {}
+    return inputs and inputs.source, [
+        GraphObserver(target, part, sites, batches.get(part, [])) for part in target.parts
+    ]
+
+
+def _recorded(target: GraphTarget, data: Data | None, amount: Amount) -> Inputs | None:
+    """Where only optimum knows how the parts go together: around a language model, or in a diffusion pipeline."""
+    if not isinstance(target, OptimumTarget) or data is None or len(target.parts) == 1:
+        return None
+    roles = language_roles(target.parts)
+    if roles is not None and (roles.encoder is not None or data.kind != "inputs"):
+        return None
+    items = islice(data.items, amount.samples or _RECORDED_ITEMS)
+    return Inputs(data.name, record(target.model, target.parts, items))
+
+
+def _chosen(bundle: Bundle, data: Data | None, amount: Amount) -> Inputs | None:
+    """None for a model that takes no tokens and has no dataset."""
+    roles = language_roles(bundle.parts)
+    if roles is not None and roles.encoder is None:
+        return _for_decoder(bundle, roles, data, amount)
+    if roles is None and len(bundle.parts) > 1:
+        if data is not None:
+            raise WcompressError("These parts can be run together only through optimum. Pass its model object.")
+        return None
+    part = roles.encoder if roles and roles.encoder else next(iter(bundle.parts))
+    model = bundle.parts[part]
+    if data is None and kind_of(model) != "text":
+        return None
+    length = window_length(bundle, amount.tokens, 128)
+    found = examples(bundle, model, data, amount.count(data, length), length, "calibration")
+    batches = _joined(model, found.feeds)
+    inputs = Inputs(found.source, {part: batches})
+    if roles is not None:
+        inputs.batches[roles.decoder] = _answers(bundle, roles, batches, amount)
+        inputs.source += ", and the model's own answers"
+    return inputs
+
+
+def _for_decoder(bundle: Bundle, roles: Roles, data: Data | None, amount: Amount) -> Inputs:
+    check_kind(data, "text")
+    model, decoder = LanguageModel(bundle.parts, roles, exact=False), bundle.parts[roles.decoder]
+    given: list[Feeds] = []
+    if data is not None and data.kind == "inputs":
+        given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, amount.count(data, 1))))
+    length = window_length(bundle, amount.tokens, 256)
+    text = TokenSource(bundle.tokenizer, model.vocabulary_size(), length, amount)
+    tokens_given = sum(_tokens(feeds) for feeds in given)
+    source, windows = text.windows(data, tokens_given, model)
+    return Inputs(source, {roles.decoder: given + [model.decoder_feeds(ids) for ids in batched(windows)]})
+
+
+def _tokens(feeds: Feeds) -> int:
+    return max(int(np.prod(value.shape[:2])) for value in feeds.values())
+
+
+def _joined(model: ov.Model, items: Iterable[Feeds]) -> list[Feeds]:
+    """Single short sequences of one shape as a batch, where the model takes batches: it runs faster."""
+    shapes = [port.partial_shape for port in model.inputs]
+    takes_batches = all(shape.rank.is_static and len(shape) and shape[0].is_dynamic for shape in shapes)
+    batches = []
+    for _, group in groupby(items, key=lambda feeds: [value.shape for value in feeds.values()]):
+        alike = list(group)
+        if not takes_batches or any(len(value) != 1 for value in alike[0].values()):
+            batches += alike
+            continue
+        together = min(_BATCH_ROWS, max(1, BATCH_TOKENS // _tokens(alike[0])))
+        for run in (alike[start : start + together] for start in range(0, len(alike), together)):
+            batches.append({name: np.concatenate([feeds[name] for feeds in run]) for name in run[0]})
+            if "beam_idx" in run[0]:
+                batches[-1]["beam_idx"] = np.arange(len(run), dtype=run[0]["beam_idx"].dtype)
+    return batches
+
+
+def _answers(bundle: Bundle, roles: Roles, contexts: Sequence[Feeds], amount: Amount) -> list[Feeds]:
+    """The decoder's real inputs: the encoder's states, and what the decoder samples from them."""
+    model, rng = LanguageModel(bundle.parts, roles, exact=False), np.random.default_rng(0)
+    start, length = (
+        bundle.config.get("decoder_start_token_id", 0),
+        window_length(bundle, None, _ANSWER_TOKENS * (1 + amount.thorough)),
+    )
+    banned = np.ravel(bundle.config.get("eos_token_id", [])).tolist()
+    batches = []
+    for context in contexts:
+        model.start(context)
+        ids: Ids = sample(
+            model.step, np.full((len(next(iter(context.values()))), 1), start), length, rng, banned=banned
+        )
+        batches.append(model.decoder_feeds(ids))
+    return batches

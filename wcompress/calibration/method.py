@@ -1,0 +1,50 @@
+"""From `effort` and NNCF's switches to the steps that run."""
+
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from ..algorithms.layer import Method
+from ..data.dataset import check_amounts
+from ..primitives.errors import WcompressError, one_of
+
+EFFORTS = ("fast", "balanced", "best")
+
+
+class MethodOptions(TypedDict, total=False):
+    """The arguments that decide how each weight is rounded."""
+
+    effort: str | None
+    dataset: Any
+    text_field: str | None
+    subset_size: int | None
+    tokens: int | None
+    tokenizer: Any
+    awq: bool | None
+    scale_estimation: bool | None
+    gptq: bool | None
+    lora_correction: bool | None
+
+
+@dataclass(frozen=True)
+class Effort:
+    name: str
+    method: Method
+
+    @classmethod
+    def of(cls, has_4_bits: bool, adapter_rank: int, **options: Unpack[MethodOptions]) -> "Effort":
+        """A switch that is None follows the effort. True adds its step, and False takes it away."""
+        switches = [
+            options.get("awq"),
+            options.get("scale_estimation"),
+            options.get("gptq"),
+            options.get("lora_correction"),
+        ]
+        asked = has_4_bits or any(switches) or options.get("dataset") is not None
+        name = one_of(options.get("effort") or ("balanced" if asked else "fast"), EFFORTS, "effort")
+        usual = (name != "fast", name != "fast", name == "best", False)
+        balance, search, gptq, adapters = (bool(d if s is None else s) for s, d in zip(switches, usual, strict=True))
+        effort = cls(name, Method(search, balance, gptq, name == "best" and gptq, adapter_rank if adapters else 0))
+        check_amounts(options.get("subset_size"), options.get("tokens"))
+        if options.get("dataset") is not None and effort.method.is_plain:
+            raise WcompressError("Min/max rounding uses no data, so the dataset would be ignored. Raise the effort.")
+        return effort

@@ -1,0 +1,162 @@
+"""Observes a Torch module through hooks on its linear layers."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..algorithms.stats import Matrix, Stats
+from ..data.dataset import Data
+from ..data.tokens import Ids, Tokenizer
+from ..modules.target import ModuleTarget
+from ..primitives.errors import WcompressError
+from ..running.sampling import Logits
+from ..site import Role, Site, Target
+from ..solution import Siblings
+from .observer import Observation, Observer, in_blocks
+from .text import Amount, TokenSource, batched
+
+_BLOCK_VALUES = 1 << 29  # the model runs once for each block, so they are large
+
+
+def module_observer(
+    target: Target, sites: Collection[Site], data: Data | None, amount: Amount | None, tokenizer: object
+) -> tuple[str | None, list[Observer]]:
+    assert isinstance(target, ModuleTarget)
+    source, batches = (None, []) if amount is None else _batches(target, data, amount, tokenizer)
+    return source, [ModuleObserver(target, sites, batches)]
+
+
+def _batches(
+    target: ModuleTarget, data: Data | None, amount: Amount, tokenizer: object
+) -> tuple[str | None, list[Any]]:
+    model: Any = target.model
+    takes = inspect.signature(model.forward).parameters
+    rows = [site.shape[0] for site in target.sites if site.role == Role.EMBEDDING]
+    given = list(islice(data.items, amount.count(data, 1))) if data and data.kind == "inputs" else []
+    if "input_ids" not in takes or not rows:
+        if data is not None and not given:
+            raise WcompressError(f"The dataset holds {data.kind}. Give this module a dataset of its own inputs.")
+        return data and data.name, given
+    if data is not None and data.kind not in ("text", "inputs"):
+        raise WcompressError(f"The dataset {data.name} holds {data.kind}, and the model takes text.")
+    limit = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 256
+    text = TokenSource(Tokenizer(tokenizer) if tokenizer else None, max(rows), amount.tokens or min(256, limit), amount)
+    names = [name for name in ("input_ids", "decoder_input_ids") if name in takes]
+    generates = len(names) == 1 and getattr(model, "can_generate", bool)()
+    tokens = sum(
+        torch.as_tensor(item["input_ids"]).numel()
+        for item in given
+        if isinstance(item, Mapping) and "input_ids" in item
+    )
+    source, windows = text.windows(data, tokens, _Generator(model, target.device) if generates else None)
+    return source, given + [dict.fromkeys(names, ids) for ids in batched(windows)]
+
+
+@contextmanager
+def _inference(model: nn.Module) -> Iterator[None]:
+    training = {layer: layer.training for layer in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    except (RuntimeError, TypeError, IndexError) as error:
+        raise WcompressError(f"The module does not run on the calibration data: {error}") from error
+    finally:
+        for layer, was in training.items():
+            layer.training = was
+
+
+class _Generator:
+    def __init__(self, model: nn.Module, device: str) -> None:
+        self._model, self._device = model, device
+        self._cache: Any = None
+
+    def start(self) -> None:
+        self._cache = None
+
+    def step(self, ids: Ids) -> Logits:
+        with _inference(self._model):
+            output = self._model(
+                input_ids=torch.as_tensor(ids, device=self._device), past_key_values=self._cache, use_cache=True
+            )
+        self._cache = output.past_key_values
+        return np.asarray(output.logits[:, -1:].float().cpu())
+
+
+class ModuleObserver:
+    def __init__(self, target: ModuleTarget, sites: Collection[Site], batches: Sequence[Any]) -> None:
+        self._target, self._batches = target, batches
+        self.has_data = bool(batches)
+        self._layers = {
+            site: target.layers(site)[0]
+            for site in sites
+            if site.role in (Role.LINEAR, Role.HEAD, Role.ROUTER) and len(target.layers(site)) == 1
+        }
+        # Layers that are given the very same tensor are siblings.
+        inputs: dict[Site, torch.Tensor] = {}
+        self._run(self._layers, batches[:1], lambda site, x, mask: inputs.setdefault(site, x))
+        alike = defaultdict(list)
+        for site in self._layers:
+            alike[id(inputs.get(site, site))].append(site)
+        self.groups = [Siblings(tuple(group), rescalable=True) for group in alike.values()]
+
+    def stream(self) -> None:
+        """Rotation needs a graph."""
+
+    def takes_adapter(self, site: Site) -> bool:
+        return site in self._layers
+
+    def survey(self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None) -> Iterator[Observation]:
+        for block in in_blocks(groups, _BLOCK_VALUES, full) if full else [groups]:
+            stats = {group.sites[0]: Stats.empty(group.sites[0].reduction, full) for group in block}
+
+            def add(site: Site, x: torch.Tensor, mask: torch.Tensor | None, stats: dict[Site, Stats] = stats) -> None:
+                rows = x.reshape(-1, x.shape[-1])
+                if mask is not None and mask.numel() == len(rows):
+                    rows = rows[mask.reshape(-1) != 0]
+                stats[site].add(np.asarray(rows.float().cpu()))
+
+            self._run(stats, self._batches, add)
+            yield from ((group, [stats.pop(group.sites[0])]) for group in block)
+
+    def follow(self, groups: Sequence[Siblings], settled: dict[Site, Matrix]) -> Iterator[Observation]:
+        """A module cannot be cut into segments, so every layer sees the float model's inputs."""
+        for observation in self.survey(groups, full=True):
+            yield observation
+            settled.clear()
+
+    def _run(
+        self,
+        sites: Collection[Site],
+        batches: Sequence[Any],
+        see: Callable[[Site, torch.Tensor, torch.Tensor | None], object],
+    ) -> None:
+        named: dict[str, Any] = {}
+
+        def on_device(value: Any) -> Any:
+            return (
+                torch.as_tensor(value, device=self._target.device)
+                if isinstance(value, np.ndarray | torch.Tensor)
+                else value
+            )
+
+        def hook_for(site: Site) -> Callable[..., None]:
+            def hook(layer: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+                see(site, (*args, *kwargs.values())[0], named.get("attention_mask"))
+
+            return hook
+
+        with ExitStack() as hooks, _inference(self._target.model):
+            for site in sites:
+                hooks.enter_context(self._layers[site].register_forward_pre_hook(hook_for(site), with_kwargs=True))
+            for item in batches:
+                named = {name: on_device(value) for name, value in item.items()} if isinstance(item, Mapping) else {}
+                ordered = () if named else item if isinstance(item, list | tuple) else (item,)
+                self._target.model(*map(on_device, ordered), **named)

@@ -1,0 +1,36 @@
+"""Everything that is to be put into a model."""
+
+from dataclasses import dataclass, field
+
+from .algorithms.low_rank import Adapter
+from .algorithms.stats import Matrix
+from .primitives.quantized import Quantized
+from .site import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Siblings:
+    """Weights that multiply the same input, and so share its statistics and its balancing factors."""
+
+    sites: tuple[Site, ...]
+    rescalable: bool  # nothing else reads them, so their columns may be scaled
+    foldable: bool = False  # the factors can go into what produces the input, at no cost
+    experts: int = 1  # how many equal slices of the rows each have an input of their own
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A run of residual blocks that may be rotated."""
+
+    readers: dict[Siblings, Matrix]  # each with the gain of the norm before it
+    writers: tuple[Siblings, ...]
+    width: int
+
+
+@dataclass
+class Solution:
+    weights: dict[Site, Quantized] = field(default_factory=dict)
+    factors: dict[Siblings, Matrix] = field(default_factory=dict)  # their columns were multiplied by these
+    adapters: dict[Site, Adapter] = field(default_factory=dict)
+    rotations: dict[Stream, Matrix] = field(default_factory=dict)
+    methods: dict[Site, tuple[str, ...]] = field(default_factory=dict)  # the steps beyond min/max that were kept
