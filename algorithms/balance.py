@@ -11,7 +11,7 @@ _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs 
 
 def balancing_factors(weights: Sequence[Matrix], stats: Stats | None) -> Matrix:
     """What to multiply each input's weights by, and so to divide that input by. Weights are `[outputs, inputs]`."""
-    spread = sum(_column_energy(weight) for weight in weights) / sum(map(len, weights))
+    spread = np.array([_column_energy(weight) for weight in weights], np.float64).sum(0) / sum(map(len, weights))
     # With no data, the weights' own spread is a guess at importance too, so it counts for more.
     factors = _floored(spread) ** -0.375 if stats is None else (_floored(stats.energy) / _floored(spread)) ** 0.25
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)

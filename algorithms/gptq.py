@@ -5,6 +5,7 @@ beforehand, so the stored layout is the ordinary one. Weights here are `[inputs,
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,10 +53,14 @@ class Curvature:
         back = np.argsort(self.order)
         return self.hessian[np.ix_(back, back)]
 
+    @cached_property
+    def _inverse(self) -> Matrix:
+        return np.linalg.inv(self.hessian)
+
     def corrected(self, weights: Matrix, drift: Matrix) -> Matrix:
         """Part of the way to the map from this layer's real input to the float model's output (GPTAQ, Li et al.)."""
         moved = weights.copy()
-        moved[self.order] += _CORRECTION * np.linalg.solve(self.hessian, drift[self.order])
+        moved[self.order] += _CORRECTION * (self._inverse @ drift[self.order])
         return moved
 
 
@@ -99,4 +104,5 @@ class _Rounder:
         scale, lowest, highest = self._levels[row]
         np.rint(np.divide(values, scale, out=steps), out=steps)
         np.minimum(np.maximum(steps, lowest, out=steps), highest, out=steps)
-        return np.multiply(steps, scale, out=values)
+        np.multiply(steps, scale, out=values)
+        return values

@@ -11,11 +11,10 @@ from .balance import balancing_factors
 from .gptq import Curvature, gptq
 from .low_rank import Adapter, fit_adapter
 from .search import Grid, min_max, search
-from .stats import Matrix, Stats
+from .stats import LEAST_HELD_OUT, Matrix, Stats
 
 _TRIAL_ROWS = 64  # of each weight: enough to tell whether balancing helps
 _WORTH_A_MULTIPLY = 0.97  # share of the error left, below which balancing pays for a node of its own
-_LEAST_TOKENS = 8
 _LARGEST_VALUE = 3e4  # a balanced weight must stay within f16
 
 
@@ -53,8 +52,8 @@ class _Judge:
     def __init__(self, weights: Matrix, factors: Matrix | None, stats: Stats | None, whole: bool = True) -> None:
         self._weights, self._inputs, self._shortfall = weights, None, None
         scaling = np.ones(len(weights), np.float32) if factors is None else 1 / factors
-        self.importance = scaling**2 if stats is None else _relative(stats.energy) * scaling**2
-        if stats is not None and stats.held_out.tokens >= _LEAST_TOKENS:
+        self.importance: Matrix = np.square(scaling) * (np.float32(1) if stats is None else _relative(stats.energy))
+        if stats is not None and stats.held_out.tokens >= LEAST_HELD_OUT:
             self._inputs = stats.held_out.inputs[: stats.held_out.tokens] * scaling
             if whole and stats.held_out.shortfalls:
                 self._shortfall = stats.held_out.shortfalls[0][: stats.held_out.tokens]
@@ -146,7 +145,7 @@ def round_weight(
         improves(_nearest(engine, columns, judge.importance, scheme, method))
     if curvature is not None and stats is not None:
         corrected = False
-        if stats.drifts:
+        if stats.drifts and stats.drifts[0].any():
             drift = stats.drifts[0] if factors is None else stats.drifts[0] / factors[:, None]
             moved = curvature.corrected(columns, drift)
             corrected = improves(_with_feedback(engine, moved, curvature, scheme, method, ("gptq", "correct")))

@@ -14,7 +14,7 @@ from ..primitives.formats import Format
 from .stats import Matrix
 
 # Multiples of the min/max scale. Clipping pays less as the levels get finer.
-_SHRINKS = {4: np.linspace(1.04, 0.77, 7, dtype=np.float32), 8: np.linspace(1.02, 0.9, 7, dtype=np.float32)}
+_SHRINKS = {4: np.linspace(1.06, 0.73, 12, dtype=np.float32), 8: np.linspace(1.02, 0.9, 7, dtype=np.float32)}
 _F16_MOST = 65504.0
 _F16_LEAST = 2.0**-24
 
@@ -30,7 +30,7 @@ class Grid:
 
 def as_stored(scale: Matrix) -> Matrix:
     size = np.clip(np.abs(scale), _F16_LEAST, _F16_MOST).astype(np.float16).astype(np.float32)
-    return np.copysign(size, scale)  # type: ignore[no-any-return]
+    return np.copysign(size, scale)
 
 
 def min_max(groups: Matrix, fmt: Format) -> Grid:
@@ -51,7 +51,9 @@ def search(engine: Engine, groups: Matrix, importance: Matrix, fmt: Format) -> G
 
     new_matched, new_energy = engine.rounding_sums(groups, importance, fmt, refitted, refitted_zero)
     better = (2 * new_matched - new_energy > 2 * matched[0] - energy[0])[0]
-    zero_point = None if refitted_zero is None else np.where(better, refitted_zero[0], plain.zero_point)  # type: ignore[arg-type]
+    zero_point = None
+    if refitted_zero is not None and plain.zero_point is not None:
+        zero_point = np.where(better, refitted_zero[0], plain.zero_point)
     return Grid(fmt, np.where(better, refitted[0], plain.scale), zero_point)
 
 

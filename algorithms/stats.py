@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Matrix: TypeAlias = NDArray[np.float32]
 
 SKETCH_ROWS = 256
+LEAST_HELD_OUT = 8
 
 
 @dataclass
@@ -25,7 +26,7 @@ class HeldOut:
     def add(self, inputs: Matrix, shortfalls: dict[int, Matrix]) -> None:
         for index, values in shortfalls.items():
             self.shortfalls.setdefault(index, np.zeros((SKETCH_ROWS, values.shape[1]), np.float32))
-        signs = np.random.default_rng(self.tokens).choice(np.float32([-1, 1]), (len(inputs), 1))
+        signs = np.random.default_rng(self.tokens).choice(np.array([-1, 1], np.float32), (len(inputs), 1))
         rows = (self.tokens + np.arange(len(inputs))) % SKETCH_ROWS
         for sketch, values in ((self.inputs, inputs), *((self.shortfalls[i], v) for i, v in shortfalls.items())):
             for start in range(0, len(inputs), SKETCH_ROWS):
@@ -53,7 +54,8 @@ class Stats:
 
     def add(self, inputs: Matrix, upstream: "Upstream | None" = None) -> None:
         """Takes `[tokens, inputs]`. The last few tokens of every batch are held out."""
-        split = len(inputs) - len(inputs) // (8 if self.hessian is None else 32)
+        seen = self.tokens + self.held_out.tokens + len(inputs)
+        split = len(inputs) - (seen // (8 if self.hessian is None else 32) - self.held_out.tokens)
         fitted = inputs[:split]
         with np.errstate(all="ignore"):  # `usable` notices
             self.energy += np.einsum("tj,tj->j", fitted, fitted)
@@ -68,6 +70,11 @@ class Stats:
     @property
     def usable(self) -> bool:
         return bool(np.isfinite(self.peak).all() and 0 < self.energy.sum() < 1e30)
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether there were too few tokens to trust the Hessian, or to check what is fitted to it."""
+        return self.hessian is not None and (self.tokens < len(self.energy) or self.held_out.tokens < LEAST_HELD_OUT)
 
     def of_weight(self, index: int, outputs: slice) -> "Stats":
         """With the drift and shortfall of some outputs of one weight alone, under the index 0."""

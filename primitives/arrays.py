@@ -35,7 +35,7 @@ class NumpyArrays:
             return adopted.astype(adopted.dtype.newbyteorder("="), copy=False)
         tensor = array.detach().cpu()
         if dtype_name(tensor) == "bfloat16":
-            return np.asarray(tensor.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
+            return np.asarray(np.asarray(tensor.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16))
         return np.asarray(tensor)
 
     def empty(self, shape: Sequence[int], dtype: str) -> NDArray[Any]:

@@ -58,5 +58,8 @@ def write_checkpoint(kind, folder):
         experts = {"num_local_experts": 4, "num_experts_per_tok": 2} if kind == "mixtral" else {}
         model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(kind, **TEXT, **experts))
         small_tokenizer().save_pretrained(folder)
+    for name, parameter in model.named_parameters():
+        if "norm" in name and name.endswith("weight"):  # the exporter drops gains that are all one
+            parameter.data = torch.exp(torch.randn_like(parameter) / 3)
     model.save_pretrained(folder)
     return folder

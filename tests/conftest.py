@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import sys
+import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,7 +28,7 @@ def no_toggles(monkeypatch):
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
     """The float export of a Hugging Face id, or of a small random-weight architecture. Each is made once."""
-    from wcompress.integrations.hub import export_model
+    from wcompress.integrations.export import model as export_model  # in this process, which saves its imports
 
     from .checkpoints import write_checkpoint
 
@@ -35,7 +36,8 @@ def exported(tmp_path_factory):
     def export(name):
         source = name if "/" in name else write_checkpoint(name, tmp_path_factory.mktemp(f"{name}-checkpoint"))
         folder = tmp_path_factory.mktemp(name.rpartition("/")[2])
-        export_model(str(source), folder, None, trust_remote_code=False)
+        with warnings.catch_warnings(action="ignore"):
+            export_model(str(source), str(folder), "auto", trust_remote_code=False)
         return folder
 
     return export

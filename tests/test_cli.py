@@ -297,3 +297,10 @@ def test_bench_on_a_model(cli_json, source):
     assert rows[0]["file_mb"] == rows[1]["file_mb"]
     assert rows[0]["times_as_fast_as_nncf"] == rows[1]["compress_s"] / rows[0]["compress_s"]
     assert all(0 < row["compress_s"] < row["file_to_file_s"] and row["peak_mb"] > 10 for row in rows)
+
+
+def test_bench_of_accuracy(cli_json, exported, tmp_path):
+    (tmp_path / "text.txt").write_text("The model is judged on this short text. " * 20)
+    flags = ["--accuracy", "--eval-dataset", tmp_path / "text.txt", "--only", "fast", "balanced", "nncf"]
+    fast, balanced, peer = cli_json("bench", "--model", exported("qwen3"), *flags)["rows"]
+    assert 0 < balanced["kl"] < fast["kl"] == peer["kl"]

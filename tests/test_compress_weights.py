@@ -20,7 +20,7 @@ from wcompress import (
     WcompressWarning,
     compress_weights,
 )
-from wcompress.graph import emit
+from wcompress.graph.rewrite import Editor
 from wcompress.primitives import cache_info, clear_cache
 
 from .graphs import compressed, constants, fingerprint, gaussian, linear, parameter, run, stack, weight
@@ -176,16 +176,18 @@ def test_several_threads_give_the_bytes_of_one(backend):
         assert list(pool.map(work, range(12))) == [work(index) for index in range(12)]
 
 
-def test_ctrl_c_while_the_graph_is_changed_undoes_it(monkeypatch):
-    def interrupted(rewirings):
-        yield from list(rewirings)[:3]
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("moves", [1, 4, 7])
+def test_ctrl_c_while_the_graph_is_changed_undoes_it(monkeypatch, moves):
+    def interrupted(editor, port, source):
+        move(editor, port, source)
+        if len(editor.moves) == moves:
+            raise KeyboardInterrupt
 
-    rewire, model = emit.rewire, stack()
-    monkeypatch.setattr(emit, "rewire", lambda rewirings: rewire(interrupted(rewirings)))
+    move, model = Editor.move, stack()
+    monkeypatch.setattr(Editor, "move", interrupted)
     before = fingerprint(model)
     with pytest.raises(KeyboardInterrupt):
-        compress_weights(model, mode=INT4_ASYM)
+        compress_weights(model, mode=INT4_ASYM, lora_correction=True)
     assert fingerprint(model) == before
 
 

@@ -71,7 +71,7 @@ def compress_weights(
         subset_size: How many windows of text, or items, to calibrate on.
         tokens: The length of a window of text.
         text_field: The field or column that holds the text.
-        tokenizer: One of transformers', for a model that has none beside it.
+        tokenizer: One of transformers', or its folder, for a model that has none beside it.
         awq, scale_estimation, gptq, lora_correction: Add balancing, the search, GPTQ or low-rank adapters to the
             effort's steps, or with False take them away.
         engine_options: `backend`, `device` and `threads` say what does the work. Each environment toggle is

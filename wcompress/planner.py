@@ -61,7 +61,7 @@ def _obstacle(site: Site) -> str | None:
 
 def _ruled(sites: Sequence[Site], rules: Sequence[Rule]) -> dict[Site, Entry]:
     """The last rule that matches a weight decides."""
-    ruled = {}
+    ruled: dict[Site, Entry] = {}
     for rule in rules:
         search = compiled(rule.pattern).search
         matched = [site for site in sites if any(map(search, names_of(site)))]
@@ -127,7 +127,7 @@ def _by_recipe(site: Site, recipe: Recipe) -> Choice:
 
 
 def _backup(recipe: Recipe, why: str) -> Choice:
-    return Choice(recipe.backup and Scheme(recipe.backup), why)
+    return Choice(Scheme(recipe.backup) if recipe.backup else None, why)
 
 
 def _scheme(fmt: Format, size: int) -> Scheme:

@@ -1,5 +1,6 @@
 /* Runs jobs from standard input on the instruction set that is named, with every buffer in an exact allocation.
- * A job is nine int64 settings, then four buffers, each an int64 size and its bytes. The three outputs come back. */
+ * A job is nine int64 settings, then its buffers, each an int64 size and its bytes. The outputs come back.
+ * A first setting of -1 asks for the search kernel. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,27 +15,40 @@ static wc_buffer read_buffer(void) {
     return buffer;
 }
 
+/* Writes it out if it is an output, and frees it. */
+static void finish(wc_buffer buffer, int is_output) {
+    if (is_output) fwrite(buffer.data, 1, buffer.bytes, stdout);
+    free(buffer.data);
+}
+
+static void run_job(const wc_instruction_set *set, const int64_t s[9]) {
+    wc_job job = {(int)s[0], (int)s[1], (int)s[2], (int)s[3], (int)s[4], (int)s[5], s[6], s[7], s[8]};
+    job.groups = read_buffer(), job.scale = read_buffer(), job.zero_point = read_buffer(), job.result = read_buffer();
+    if (wc_check(&job)) exit(4);
+    char finite = 1;
+    for (size_t part = 3; part--;) finite &= set->run(&job, part, 3);
+    fwrite(&finite, 1, 1, stdout);
+    finish(job.groups, 0), finish(job.scale, 1), finish(job.zero_point, 1), finish(job.result, 1);
+}
+
+static void run_search(const wc_instruction_set *set, const int64_t s[6]) {
+    wc_search search = {(int)s[0], (int)s[1], s[2], s[3], s[4], s[5]};
+    wc_buffer *buffers[] = {&search.groups, &search.importance, &search.scales, &search.zero_points, &search.sums};
+    for (int i = 0; i < 5; i++) *buffers[i] = read_buffer();
+    if (wc_check_search(&search)) exit(4);
+    for (size_t part = 3; part--;) set->search(&search, part, 3);
+    for (int i = 0; i < 5; i++) finish(*buffers[i], i == 4);
+}
+
 int main(int argc, char **argv) {
-    wc_instruction_set sets[WC_MAX_SETS];
-    wc_kernel *run = NULL;
+    wc_instruction_set sets[WC_MAX_SETS], *set = NULL;
     for (int i = wc_instruction_sets(sets); i--;)
-        if (argc == 2 && !strcmp(argv[1], sets[i].name)) run = sets[i].run;
-    if (!run) return 3;
-    for (int64_t s[9]; fread(s, sizeof s, 1, stdin) == 1;) {
-        wc_job job = {(int)s[0], (int)s[1], (int)s[2], (int)s[3], (int)s[4], (int)s[5], s[6], s[7], s[8]};
-        job.groups = read_buffer(), job.scale = read_buffer();
-        job.zero_point = read_buffer(), job.result = read_buffer();
-        if (wc_check(&job)) return 4;
-        char finite = 1;
-        for (size_t part = 3; part--;) finite &= run(&job, part, 3);
-        fwrite(&finite, 1, 1, stdout);
-        wc_buffer outputs[] = {job.scale, job.zero_point, job.result};
-        for (int i = 0; i < 3; i++) {
-            fwrite(outputs[i].data, 1, outputs[i].bytes, stdout);
-            free(outputs[i].data);
-        }
-        free(job.groups.data);
-        fflush(stdout);
-    }
+        if (argc == 2 && !strcmp(argv[1], sets[i].name)) set = &sets[i];
+    if (!set) return 3;
+    for (int64_t s[9]; fread(s, sizeof s, 1, stdin) == 1; fflush(stdout))
+        if (s[0] < 0)
+            run_search(set, s + 1);
+        else
+            run_job(set, s);
     return 0;
 }

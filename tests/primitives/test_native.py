@@ -13,6 +13,7 @@ from wcompress.primitives.backends import native
 from wcompress.primitives.backends.base import Backend
 from wcompress.primitives.engine import Engine
 from wcompress.primitives.errors import NonFiniteError
+from wcompress.primitives.formats import FORMATS
 
 from .cases import DTYPES, REFERENCE, case_of, cases, weight_of
 
@@ -27,12 +28,15 @@ class Driver(Backend):
     def __init__(self, process):
         self.process = process
 
-    def run(self, job):
-        outputs = [job.scale, np.zeros(0, np.uint8) if job.zero_point is None else job.zero_point, job.result]
-        self.process.stdin.write(np.int64(native.kernel_arguments(job)).tobytes())
-        for array in (job.groups, *outputs):
+    def send(self, settings, *arrays):
+        self.process.stdin.write(np.int64(settings).tobytes())
+        for array in arrays:
             self.process.stdin.write(np.int64(array.nbytes).tobytes() + array.tobytes())
         self.process.stdin.flush()
+
+    def run(self, job):
+        outputs = [job.scale, np.zeros(0, np.uint8) if job.zero_point is None else job.zero_point, job.result]
+        self.send(native.kernel_arguments(job), job.groups, *outputs)
         finite = self.process.stdout.read(1)
         assert finite, "the driver died"
         for array in outputs:
@@ -58,6 +62,15 @@ def check_program(command):
             assert case.run(engine) == case.run(REFERENCE)
 
         check()
+        groups = weight_of("gaussian", (3, 100, 70), "float32")
+        importance, scales = (
+            np.abs(groups[..., 0]),
+            np.abs(np.stack([groups[:, :1], groups[:, 1:2]])) + np.float32(1e-3),
+        )
+        arguments = groups, importance, scales, np.full_like(scales, 7)
+        expected = np.stack(REFERENCE.rounding_sums(groups, importance, FORMATS["int4_asym"], *arguments[2:]))
+        engine.backend.send((-1, 4, 0, 2, *groups.shape, 0, 0), *arguments, np.zeros_like(expected))
+        assert process.stdout.read(expected.nbytes) == expected.tobytes()
         for dtype in DTYPES:
             for axis, bad in ((0, np.nan), (1, -np.inf)):
                 weight = weight_of("gaussian", (40, 70), dtype)

@@ -52,7 +52,7 @@ def bench_primitives(
     setup = {**machine(threads), "scheme": str(scheme), "repeats": repeats}
     if is_torch_device(device):
         setup |= _card(str(device), repeats)
-    rows = []
+    rows: list[dict[str, Any]] = []
     with progress("Timing", len(cases)) as advance:
         for index, case in enumerate(cases):
             wanted = [name for name in names if index == 0 or only or "=" not in name]  # toggles: first case only
@@ -89,7 +89,10 @@ def _rows(
     fits_scale, decompresses = _PRIMITIVES[primitive]
     fitted = None if fits_scale else reference.compress(weight, scheme.format, layout)
     task = Task(
-        Primitive(scheme.format, fits_scale, decompresses), weight, layout, fitted and (fitted.scale, fitted.zero_point)
+        Primitive(scheme.format, fits_scale, decompresses),
+        weight,
+        layout,
+        (fitted.scale, fitted.zero_point) if fitted else None,
     )
     truth = engine_call(reference, task)
     expected = truth.outputs(truth.run())

@@ -1,21 +1,34 @@
 """Compresses one model with one contender and prints what it took. model.py runs it in a fresh process."""
 
+import importlib
 import json
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from ..quiet import block_telemetry
+from ..quiet import block_telemetry, import_openvino_runtime
+
+
+def _for_nncf(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The same windows of text that wcompress would take from the dataset."""
+    import nncf
+
+    options = {**options, "mode": nncf.CompressWeightsMode(options["mode"])}
+    if "dataset" in options:
+        from ..data.dataset import open_dataset
+        from ..data.tokens import Tokenizer, text_windows
+        from ..running.feeds import token_feeds
+
+        tokenizer, data = Tokenizer(options.pop("tokenizer")), open_dataset(options["dataset"])
+        windows = text_windows(tokenizer, data, options["subset_size"], options.pop("tokens"), framed=True)
+        options["dataset"] = nncf.Dataset([token_feeds(model, window[None]) for window in windows])
+    return options
 
 
 def _compress(contender: str, model: Any, options: dict[str, Any]) -> float:
-    if contender == "nncf":
-        import nncf
-
-        function, options = nncf.compress_weights, {**options, "mode": nncf.CompressWeightsMode(options["mode"])}
-    else:
-        from ..api import compress_weights as function
+    function = importlib.import_module("nncf" if contender == "nncf" else "wcompress").compress_weights
+    options = _for_nncf(model, options) if contender == "nncf" else options
     start = time.perf_counter()
     function(model, **options)
     return time.perf_counter() - start
@@ -23,10 +36,12 @@ def _compress(contender: str, model: Any, options: dict[str, Any]) -> float:
 
 if __name__ == "__main__":
     block_telemetry()
+    contender, source, output, options = json.loads(sys.argv[1])
+    if contender != "nncf":  # as the command does
+        import_openvino_runtime()
     import openvino as ov
 
-    contender, source, output, options = json.loads(sys.argv[1])
     model = ov.Core().read_model(source)
     seconds = _compress(contender, model, options)
-    ov.save_model(model, Path(output), compress_to_fp16=False)
+    ov.serialize(model, output, str(Path(output).with_suffix(".bin")))
     print(f"\n{json.dumps({'seconds': seconds})}")

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Unpack
 
 from ..data.dataset import Data, open_dataset
 from ..primitives.engine import Engine

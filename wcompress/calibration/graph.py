@@ -55,7 +55,7 @@ class GraphObserver:
         for index, (segment, block) in enumerate(zip(segments, blocks, strict=True)):
             run, stats = _Run(segment), {group: _empty_stats(group, full) for group in block}
             for tensors, feeds in zip(live, batches, strict=True):
-                run(tensors)
+                run(tensors, {})
                 for group, tap in zip(block, taps[index], strict=True):
                     for each, rows in zip(
                         stats[group], copy.rows(tap, tensors[key_of(tap.source)], feeds), strict=True
@@ -69,7 +69,7 @@ class GraphObserver:
         copy = self._copy()
         taps = [copy.tap(group) for group in groups]
         streams = [copy.stream_after(tap) for tap in taps]
-        weights = {copy.as_input(tap, site): site for tap in taps if tap.exclusive for site in tap.uses}
+        weights = copy.weights_as_inputs(self.groups)
         wanted = [[tap.source, *filter(None, [stream])] for tap, stream in zip(taps, streams, strict=True)]
         segments = list(cut(wanted))
         last_uses = _last_uses(segments, [list(map(key_of, outputs)) for outputs in wanted])
@@ -77,14 +77,8 @@ class GraphObserver:
         exact, rounded = ([copy.tensors(feeds) for feeds in self._batches] for _ in range(2))
         for index, (segment, group, tap) in enumerate(zip(segments, groups, taps, strict=True)):
             run = _Run(segment)
-            read = {key: weights[key] for key in segment.inputs if key in weights}
             for live, replaced in ((exact, {}), (rounded, settled)):
-                given = {
-                    key: in_site_layout(
-                        site, replaced.pop(site) if site in replaced else matrix_of(self._target, site)
-                    ).reshape(site.shape)
-                    for key, site in read.items()
-                }
+                given = self._values(segment, weights, replaced)
                 for tensors in live:
                     run(tensors, given)
                     _forget(tensors, last_uses, index - 0.5)
@@ -92,6 +86,13 @@ class GraphObserver:
             yield group, self._followed(copy, group, tap, streams[index], exact, rounded)
             for tensors in (*exact, *rounded):
                 _forget(tensors, last_uses, index)
+
+    def _values(self, segment: Segment, weights: dict[Hashable, Site], replaced: dict[Site, Matrix]) -> Tensors:
+        values: Tensors = {}
+        for key, site in ((key, weights[key]) for key in segment.inputs if key in weights):
+            rows = replaced.pop(site) if site in replaced else matrix_of(self._target, site)
+            values[key] = in_site_layout(site, rows).reshape(site.shape)
+        return values
 
     def _followed(
         self,
@@ -152,13 +153,17 @@ class _Copy:
         )
         return junction.stream if stream <= source else None
 
-    def as_input(self, tap: Tap, site: Site) -> Hashable:
-        """Makes the weight an input, so that one compiled segment runs it both as it was and as it is rounded."""
-        parameter, feed = opset.parameter(site.shape, ov.Type.f32), tap.uses[site].feed
-        feed.replace_source_output(
-            opset.convert(parameter, type_name(feed)).output(0) if type_name(feed) != "f32" else parameter.output(0)
-        )
-        return key_of(parameter.output(0))
+    def weights_as_inputs(self, groups: Sequence[Siblings]) -> dict[Hashable, Site]:
+        """Then one compiled segment runs a weight both as it was and as it is rounded."""
+        sites: dict[Hashable, Site] = {}
+        for tap in map(self.tap, groups):
+            for site, use in tap.uses.items() if tap.exclusive else ():
+                parameter, kind = opset.parameter(site.shape, ov.Type.f32), type_name(use.feed)
+                use.feed.replace_source_output(
+                    (parameter if kind == "f32" else opset.convert(parameter, kind)).output(0)
+                )
+                sites[key_of(parameter.output(0))] = site
+        return sites
 
     def rows(self, tap: Tap, values: NDArray[Any], feeds: Feeds) -> list[Matrix]:
         """For each expert, one row for each token that is not padding."""
@@ -177,9 +182,9 @@ class _Run:
         self._segment = segment
         self._request = segment.model and exact_request(segment.model)
 
-    def __call__(self, tensors: Tensors, weights: Tensors | None = None) -> None:
+    def __call__(self, tensors: Tensors, weights: Tensors) -> None:
         if self._request is not None:
-            inputs = [tensors[key] if key in tensors else (weights or {})[key] for key in self._segment.inputs]
+            inputs = [tensors[key] if key in tensors else weights[key] for key in self._segment.inputs]
             with runtime_errors("run the model on the calibration data"):
                 outputs = self._request.infer(inputs, share_inputs=True).to_tuple()
             tensors.update(zip(self._segment.outputs, outputs, strict=True))

@@ -40,9 +40,9 @@ def graph_observers(
 ) -> tuple[str | None, list[Observer]]:
     assert isinstance(target, GraphTarget)
     bundle = Bundle(target.parts, target.folder, None, tokenizer, target.trust_remote_code)
-    inputs = amount and (_recorded(target, data, amount) or _chosen(bundle, data, amount))
+    inputs = (_recorded(target, data, amount) or _chosen(bundle, data, amount)) if amount else None
     batches = inputs.batches if inputs else {}
-    return inputs and inputs.source, [
+    return inputs.source if inputs else None, [
         GraphObserver(target, part, sites, batches.get(part, [])) for part in target.parts
     ]
 
@@ -87,7 +87,7 @@ def _for_decoder(bundle: Bundle, roles: Roles, data: Data | None, amount: Amount
     given: list[Feeds] = []
     if data is not None and data.kind == "inputs":
         given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, amount.count(data, 1))))
-    length = window_length(bundle, amount.tokens, 256)
+    length = window_length(bundle, amount.tokens, amount.usual_length)
     text = TokenSource(bundle.tokenizer, model.vocabulary_size(), length, amount)
     tokens_given = sum(_tokens(feeds) for feeds in given)
     source, windows = text.windows(data, tokens_given, model)

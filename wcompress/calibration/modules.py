@@ -38,16 +38,21 @@ def _batches(
 ) -> tuple[str | None, list[Any]]:
     model: Any = target.model
     takes = inspect.signature(model.forward).parameters
-    rows = [site.shape[0] for site in target.sites if site.role == Role.EMBEDDING]
+    tables = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
     given = list(islice(data.items, amount.count(data, 1))) if data and data.kind == "inputs" else []
-    if "input_ids" not in takes or not rows:
+    if "input_ids" not in takes or not tables:
         if data is not None and not given:
             raise WcompressError(f"The dataset holds {data.kind}. Give this module a dataset of its own inputs.")
-        return data and data.name, given
+        return data.name if data else None, given
     if data is not None and data.kind not in ("text", "inputs"):
         raise WcompressError(f"The dataset {data.name} holds {data.kind}, and the model takes text.")
     limit = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 256
-    text = TokenSource(Tokenizer(tokenizer) if tokenizer else None, max(rows), amount.tokens or min(256, limit), amount)
+    text = TokenSource(
+        Tokenizer(tokenizer) if tokenizer else None,
+        tables[0].num_embeddings,
+        amount.tokens or min(amount.usual_length, limit),
+        amount,
+    )
     names = [name for name in ("input_ids", "decoder_input_ids") if name in takes]
     generates = len(names) == 1 and getattr(model, "can_generate", bool)()
     tokens = sum(

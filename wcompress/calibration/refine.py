@@ -47,7 +47,7 @@ class Refiner:
                     advance(site.count)
         for names, problem in (
             (self._unreached, "got no usable input in calibration, and are rounded by their values alone"),
-            (self._starved, "saw fewer tokens than they have inputs, so GPTQ is damped more and gains less"),
+            (self._starved, "saw too few tokens, so GPTQ is damped more or left out"),
         ):
             if names:
                 message = f"{len(names)} weights {problem} (first: {names[0]})."
@@ -73,7 +73,7 @@ class Refiner:
         names = [site.name for site in group.sites]
         if any(each is not None and not each.usable for each in stats):
             self._unreached += names
-        elif any(each and each.hessian is not None and each.tokens < len(each.energy) for each in stats):
+        elif any(each and each.is_starved for each in stats):
             self._starved += names
         return [each if each is not None and each.usable else None for each in stats]
 
@@ -101,7 +101,7 @@ class Refiner:
         curvatures = [curvature_of(each, factors) if each and own else None for each in stats]
         for index, (site, weight, scheme) in enumerate(zip(group.sites, weights, schemes, strict=True)):
             method = self._method if takes_adapter(site) else replace(self._method, adapter_rank=0)
-            assembly, used, values = Assembly(site, scheme), {}, []
+            assembly, used, values = Assembly(site, scheme), dict[str, None](), []
             for rows, each, curvature in zip(np.split(weight, group.experts), stats, curvatures, strict=True):
                 for piece in _slices(rows, whole=method.adapter_rank > 0):
                     part = each and each.of_weight(index, piece)

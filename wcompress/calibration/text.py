@@ -18,6 +18,7 @@ _SAMPLED_SHARE = 0.375  # of the user's tokens, added as the model's own so that
 _ITEMS = 128  # of a dataset that is not text, as in NNCF
 BATCH_TOKENS = 1024
 _SAMPLED_TOGETHER = 64
+_MIXED_LENGTH = 96  # many short texts are sampled in fewer steps than a few long ones
 _PROMPT_TOKENS = 6
 
 
@@ -27,6 +28,10 @@ class Amount:
     mixes: bool  # the model's own text goes into the user's
     samples: int | None = None
     tokens: int | None = None
+
+    @property
+    def usual_length(self) -> int:
+        return 256 if self.thorough else 128
 
     def count(self, data: Data | None, length: int) -> int:
         if self.samples is not None or (data is not None and data.kind != "text"):
@@ -56,26 +61,25 @@ class TokenSource:
                 windows += list(text_windows(self.tokenizer, data, count, self.length, framed=True))
             tokens = tokens_given + sum(map(len, windows))
             wanted = max(_SAMPLED_SHARE * tokens, _THOROUGH_TOKENS - tokens) if self.amount.mixes else 0
-            extra = round(min(wanted, _THOROUGH_TOKENS) / self.length)
+            length = min(self.length, _MIXED_LENGTH)
+            extra = round(min(wanted, _THOROUGH_TOKENS) / length)
         elif self.amount.thorough and model is not None:
-            return "text that the model sampled", self._sampled(model, count, rng)
+            return "text that the model sampled", self._sampled(model, count, self.length, rng)
         elif self.tokenizer is not None:
             built_in = Data("text", "the built-in text", builtin_passages("calibration"))
             return built_in.name, list(text_windows(self.tokenizer, built_in, count, self.length, framed=True))
         else:
             return "random token ids", list(rng.integers(0, self.vocabulary, (count, self.length)))
         if extra and model is not None:
-            return f"{source}, and text that the model sampled", windows + self._sampled(model, extra, rng)
+            return f"{source}, and text that the model sampled", windows + self._sampled(model, extra, length, rng)
         return source, windows
 
-    def _sampled(self, model: Generator, count: int, rng: np.random.Generator) -> list[Ids]:
+    def _sampled(self, model: Generator, count: int, length: int, rng: np.random.Generator) -> list[Ids]:
         prompts, windows = self._prompts(count, rng), list[Ids]()
-        with progress("Sampling text", count * self.length) as advance:
+        with progress("Sampling text", count * length) as advance:
             for start in range(0, count, _SAMPLED_TOGETHER):
                 model.start()
-                windows += list(
-                    sample(model.step, prompts[start : start + _SAMPLED_TOGETHER], self.length, rng, advance)
-                )
+                windows += list(sample(model.step, prompts[start : start + _SAMPLED_TOGETHER], length, rng, advance))
         return windows
 
     def _prompts(self, count: int, rng: np.random.Generator) -> Ids:

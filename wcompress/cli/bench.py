@@ -16,12 +16,20 @@ def run(args: Namespace) -> Results:
     scheme = Scheme(fmt, None if size == PER_CHANNEL else size)
     threads = usable_cores() if args.threads is None else whole_number(args.threads, "--threads")
     repeats = (3 if args.model else 7) if args.repeats is None else whole_number(args.repeats, "--repeats")
+    if (args.dataset or args.eval_dataset) and not args.accuracy:
+        raise WcompressError("--dataset and --eval-dataset are for --accuracy. Pass that too.")
+    if args.accuracy and (args.model is None or args.device or args.repeats):
+        raise WcompressError("--accuracy needs --model, and runs each contender once on the CPU.")
     if args.model is None:
         from ..bench.primitives import bench_primitives
 
         return bench_primitives(scheme, args.shapes, args.dtypes, args.only, args.device, threads, repeats)
     if args.shapes or args.dtypes:
         raise WcompressError("--shapes and --dtypes are for the primitives, so they cannot go with --model.")
+    if args.accuracy:
+        from ..bench.accuracy import bench_accuracy
+
+        return bench_accuracy(args.model, scheme, args.only, args.dataset, args.eval_dataset, threads)
     from ..bench.model import bench_model
 
     return bench_model(args.model, scheme, args.only, args.device, threads, repeats)

@@ -116,7 +116,7 @@ def _checked(args: Namespace) -> tuple[PlanOptions, MethodOptions]:
 
 def _dataset(args: Namespace) -> str | None:
     is_local = args.dataset is None or Path(args.dataset).exists()
-    return args.dataset if is_local else OPTIMUM_DATASETS.get(args.dataset, args.dataset)  # type: ignore[no-any-return]
+    return args.dataset if is_local else OPTIMUM_DATASETS.get(args.dataset, args.dataset)
 
 
 def _method(args: Namespace) -> MethodOptions:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ..quiet import block_telemetry
+from ..quiet import block_telemetry, import_openvino_runtime
 from .parser import build_parser
 
 
@@ -20,6 +20,8 @@ class Result(Protocol):
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     block_telemetry()
+    if arguments.command != "bench":
+        import_openvino_runtime()
     from ..primitives.errors import WcompressError, WcompressWarning
 
     try:

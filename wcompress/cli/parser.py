@@ -113,6 +113,11 @@ def _evaluate(parser: ArgumentParser) -> None:
 
 def _bench(parser: ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, metavar="DIR", help="time a whole exported model, not the primitives")
+    parser.add_argument(
+        "--accuracy", action="store_true", help="with --model: KL, size, time and memory of each effort"
+    )
+    parser.add_argument("--dataset", metavar="DATA", help="with --accuracy: text to calibrate on")
+    parser.add_argument("--eval-dataset", metavar="DATA", help="with --accuracy: other text to judge on")
     parser.add_argument("--mode", default="int4_asym", help="default: int4_asym")
     parser.add_argument("--group-size", type=int, metavar="N", help="default: 128, or 64 with --model")
     parser.add_argument("--shapes", nargs="+", metavar="ROWSxCOLUMNS", help="default: three from real LLMs")

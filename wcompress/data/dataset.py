@@ -45,8 +45,10 @@ def open_dataset(dataset: Any, text_field: str | None = None) -> Data:
     if path.is_dir():
         return _from_folder(path, text_field)
     if path.exists():
-        kind = next((kind for kind in ("images", "audio") if path.suffix.lower() in _SUFFIXES[kind]), None)
-        return Data(kind, path.name, [path]) if kind else Data("text", path.name, file_records(path, text_field))
+        for kind, suffixes in _SUFFIXES.items():
+            if kind != "text" and path.suffix.lower() in suffixes:
+                return Data(kind, path.name, [path])
+        return Data("text", path.name, file_records(path, text_field))
     named = _HUB_NAME.fullmatch(str(dataset))
     if named is None or any(path.suffix.lower() in suffixes for suffixes in _SUFFIXES.values()):
         raise WcompressError(f"There is no file or folder {dataset}.")

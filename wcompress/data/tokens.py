@@ -23,7 +23,7 @@ class Tokenizer:
     """A model folder's tokenizer, or one of transformers' that the caller holds."""
 
     def __init__(self, source: Any, trust_remote_code: bool = False) -> None:
-        self._source, self._trust = source, trust_remote_code
+        self._source, self._trust = Path(source) if isinstance(source, str) else source, trust_remote_code
 
     @classmethod
     def in_folder(cls, folder: Path | None, trust_remote_code: bool = False) -> "Tokenizer | None":

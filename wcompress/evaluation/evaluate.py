@@ -59,7 +59,7 @@ def compare(
 ) -> Evaluation:
     before, after = _matched(before, after)
     roles = language_roles(before.parts)
-    sources, predictions, outputs, latency, left = [], None, [], [], []
+    sources, predictions, outputs, latency, left = [], None, list[OutputError](), [], []
     if roles is not None:
         text = None if data and data.kind == "images" and roles.embedder else data
         source, predictions, timings = compare_predictions((before, after), roles, text, samples, tokens, device)

@@ -38,7 +38,7 @@ def _into(output: ov.Output, width: int, producers: Mapping[int, Site], depth: i
 
     if kind == "MatMul":
         site = producers.get(node.get_instance_id())
-        return site and Fold(rows=site)
+        return Fold(rows=site) if site else None
     if kind in ("Reshape", "Convert", "Relu"):  # the factors are positive
         return through(0)
     if kind not in ("Multiply", "Add"):

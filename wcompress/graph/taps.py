@@ -64,7 +64,7 @@ class Junction:
 
 
 def junction_after(matmul: ov.Node) -> Junction | None:
-    output, biases = matmul.output(0), []
+    output, biases = matmul.output(0), list[ov.Input]()
     width = width_of(output)
     while len(ports := readers_of(output)) == 1:
         node = ports[0].get_node()

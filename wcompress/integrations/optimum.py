@@ -25,7 +25,7 @@ def parts_of(model: Any) -> dict[str, ov.Model]:
 
 def folder_of(model: Any) -> Path | None:
     """Where it was loaded from or exported to, and its tokenizer lies."""
-    folder = getattr(model, "model_save_dir", None)
+    folder: Any = getattr(model, "model_save_dir", None)
     folder = folder.name if hasattr(folder, "cleanup") else folder
     return Path(folder) if folder and Path(folder).is_dir() else None
 

@@ -58,7 +58,7 @@ class PackedWeight(nn.Module):
         if quantized.zero_point is not None:
             weight.zero_point = pack(adopt(quantized.zero_point), fmt)
         if factors is not None:
-            weight.factor_bits = adopt(factors).view(torch.int32)
+            weight.factor_bits = adopt(factors.copy()).view(torch.int32)
         if adapter is not None:
             weight.down_bits, weight.up_bits = (
                 adopt(part).half().view(torch.int16) for part in (adapter.down, adapter.up)
@@ -115,7 +115,7 @@ class _RowLookup(nn.Embedding):
 
 
 @cache
-def _packed_class(original: type[nn.Module]) -> type[nn.Module]:
+def _packed_class(original: type) -> type[nn.Module]:
     bases: tuple[type, ...] = (original,)
     if issubclass(original, nn.Embedding):  # placed so that a subclass's call to super().forward reaches it
         bases = (_RowLookup,) if original is nn.Embedding else (original, _RowLookup)
@@ -125,4 +125,5 @@ def _packed_class(original: type[nn.Module]) -> type[nn.Module]:
 def give_packed_weight(layer: nn.Module, weight: PackedWeight) -> None:
     del layer.weight
     layer.packed = weight
-    layer.__class__ = _packed_class(type(layer))
+    kind: type = type(layer)
+    layer.__class__ = _packed_class(kind)

@@ -79,7 +79,8 @@ def _packed_slots(model: "nn.Module", record: Any) -> "tuple[dict[nn.Module, Pac
 
     if not isinstance(record, dict) or record.get("version") != VERSION or not isinstance(record.get("weights"), dict):
         raise WcompressError(f"Its record is not of version {VERSION}, the one that this wcompress reads.")
-    target, weights = ModuleTarget(model), {}
+    target = ModuleTarget(model)
+    weights: dict[nn.Module, PackedWeight] = {}
     sites = {site.name: site for site in target.sites if not (site.obstacle or site.is_compressed)}
     slots = _distinct(model.state_dict(keep_vars=True))
     for name, fields in record["weights"].items():

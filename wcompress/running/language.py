@@ -81,7 +81,7 @@ class LanguageModel:
         if self._roles.embedder is not None:
             embedder = self._runner(self._roles.embedder)
             known["inputs_embeds"] = embedder(token_feeds(embedder.model, ids))[0].copy()
-        return completed(decoder, known, *ids.shape, past)
+        return completed(decoder, known, len(ids), ids.shape[1], past)
 
     def step(self, ids: Ids) -> Logits:
         """The logits after each of these further tokens, valid until the next step."""

@@ -34,10 +34,9 @@ def _probe(compiled: CompiledPrimitive, shape: tuple[int, int, int]) -> Job:
     values[2::4] = np.abs(values[2::4])
     scale = np.ones((shape[0], 1, shape[2]), np.float32)
     zero_point = None if fmt.symmetric else np.zeros(scale.shape, np.uint8)
-    if primitive.decompresses:
-        result = np.zeros(shape, np.float32)
-    else:
-        result = np.zeros(fmt.packed_bytes(values.size), np.uint8)
+    result = (
+        np.zeros(shape, np.float32) if primitive.decompresses else np.zeros(fmt.packed_bytes(values.size), np.uint8)
+    )
     job = Job(primitive, values.astype(compiled.key.dtype), scale, zero_point, result)
     if not primitive.fits_scale:
         NumpyBackend().run(replace(job, primitive=replace(primitive, fits_scale=True), result=result.copy()))

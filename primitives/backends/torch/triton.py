@@ -94,7 +94,7 @@ def _kernel(
         offsets = lane[:, None] * SIZE + step[None, :]
     else:
         slab, column = program // tl.cdiv(inner, BLOCK), program % tl.cdiv(inner, BLOCK) * BLOCK
-        first_group, stride = slab * inner + column, inner.to(tl.int64)  # type: ignore[attr-defined]
+        first_group, stride = slab * inner + column, tl.cast(inner, tl.int64)
         first_value, remaining = slab * SIZE * inner + column, inner - column
         offsets = lane[:, None] + step[None, :] * stride
     live = lane < remaining
