@@ -32,9 +32,8 @@ def choose_backend(name: str | None, device: str | None, threads: int, toggles: 
 
 
 def _fastest(device: str | None, home: str, toggles: Toggles) -> str:
-    place = (device or home).lower()
-    if place.startswith(_TORCH_DEVICES):
-        return "torch-compiled" if place.startswith("cuda") and find_spec("triton") else "torch"
+    if (device or home).lower().startswith(_TORCH_DEVICES):
+        return "torch"
     if device is not None or toggles.any_named:
         return "openvino"
     if native.instruction_sets():
