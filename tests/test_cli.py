@@ -304,3 +304,11 @@ def test_bench_of_accuracy(cli_json, exported, tmp_path):
     flags = ["--accuracy", "--eval-dataset", tmp_path / "text.txt", "--only", "fast", "balanced", "nncf"]
     fast, balanced, peer = cli_json("bench", "--model", exported("qwen3"), *flags)["rows"]
     assert 0 < balanced["kl"] < fast["kl"] == peer["kl"]
+
+
+def test_a_name_that_the_locale_cannot_spell(tmp_path):
+    model = stack()
+    next(node for node in model.get_ops() if node.friendly_name == "embedding").set_friendly_name("größe")
+    ov.save_model(model, tmp_path / "model.xml")
+    command, environment = [*COMMAND, "inspect", tmp_path / "model.xml"], os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"gr\xf6\xdfe" in subprocess.run(command, env=environment, capture_output=True, check=True).stdout

@@ -41,6 +41,7 @@ def read(tmp_path, name, content, field=None):
         ("a.ndjson", "\n".join(json.dumps({"review": text}) for text in TEXTS)),
         ("a.json", "\n".join(map(json.dumps, TEXTS))),
         ("a.json", json.dumps([{"text": text} for text in TEXTS], indent=2)),
+        ("a.jsonl", json.dumps([{"text": text} for text in TEXTS], indent=2)),
         ("a.csv", f"id,text\n1,{QUOTED[0]}\n\n,\n2,{QUOTED[1]}\n"),
         ("a.csv", f"sep=;\nReviews of May\n\nID; TEXT ;\n1;{TEXTS[0]};\n2; {QUOTED[1]};"),
         ("a.tsv", f"text\tlabel\n{TEXTS[0]}\t1\n{TEXTS[1]}\t0"),

@@ -158,6 +158,13 @@ def test_the_golden_file_of_version_1_loads():
     assert torch.equal(model[1].weight, expected)
 
 
+def test_the_golden_file_of_version_1_with_balancing_and_an_adapter_loads():
+    layer = wcompress.load_packed(nn.Linear(32, 4, bias=False), GOLDEN.with_name("packed-v1-refined.safetensors"))
+    steps, factors = torch.arange(4 * 32).reshape(4, 32) % 16 - 4, 2.0 ** (torch.arange(32) % 3)
+    adapter = torch.arange(4.0)[:, None] * 0.5
+    assert torch.equal(layer.weight, (steps * 0.25 + adapter) / factors)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [

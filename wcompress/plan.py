@@ -55,11 +55,8 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Each weight's scheme, or the reason why it stays as it is. Print it, save it, or pass it as `plan=`."""
-
+class Weights:
     weights: tuple[Weight, ...]
-    other_bytes: int = 0  # biases, gains and the like
 
     @property
     def bytes_before(self) -> int:
@@ -70,6 +67,13 @@ class Plan:
     def bytes_after(self) -> int:
         """Of the weights alone."""
         return sum(weight.bytes_after for weight in self.weights)
+
+
+@dataclass(frozen=True)
+class Plan(Weights):
+    """Each weight's scheme, or the reason why it stays as it is. Print it, save it, or pass it as `plan=`."""
+
+    other_bytes: int = 0  # biases, gains and the like
 
     @property
     def file_bytes(self) -> int:

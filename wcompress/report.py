@@ -4,28 +4,19 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .plan import Weight, summary
+from .plan import Weights, summary
 from .terminal import printable
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Weights):
     """What each weight became, what was left and why, and what ran. Print it for a summary."""
 
-    weights: tuple[Weight, ...]
     effort: str
     calibration: str | None  # the data that was used
     backend: str
     device: str
     seconds: float
-
-    @property
-    def bytes_before(self) -> int:
-        return sum(weight.bytes_before for weight in self.weights)
-
-    @property
-    def bytes_after(self) -> int:
-        return sum(weight.bytes_after for weight in self.weights)
 
     def to_dict(self) -> dict[str, Any]:
         return {"bytes_before": self.bytes_before, "bytes_after": self.bytes_after, **asdict(self)}

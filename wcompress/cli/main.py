@@ -1,6 +1,7 @@
 """Runs a command: its result goes to standard output, and a failure is one line on standard error."""
 
 import importlib
+import io
 import json
 import sys
 import warnings
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", WcompressWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             result: Result = importlib.import_module(f"{__package__}.{arguments.command}").run(arguments)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         print(json.dumps(result.to_dict(), indent=2) if arguments.json else result, flush=True)
     except BrokenPipeError:  # as in `wcompress inspect MODEL | head`
         sys.stdout = None

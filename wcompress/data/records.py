@@ -27,6 +27,8 @@ _TEXT_FIELDS = ("messages", "conversations", "conversation", "text", "content", 
 _ROLES = {"human": "user", "gpt": "assistant"}
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 20
+# How a file that is one JSON list begins. A line of JSON Lines may itself be a list, of chat messages.
+_JSON_LIST = {".json": re.compile(r"\s*\["), **dict.fromkeys((".jsonl", ".ndjson"), re.compile(r"\s*\[ *\n"))}
 _LAST_WORD = re.compile(r".*\w(?= \w)", re.DOTALL)
 
 
@@ -35,10 +37,10 @@ def file_records(path: Path, field: str | None) -> Iterator[Record]:
     with open_text(path) as file:
         if suffix in (".csv", ".tsv"):
             yield from _table(_lines(file, path), path, field)
-        elif suffix == ".json" and file.read(_PASSAGE).lstrip().startswith("["):
+        elif suffix in _JSON_LIST and _JSON_LIST[suffix].match(file.read(_PASSAGE)):
             items = parse_json(read_text(path, MAX_JSON), str(path))
             yield from (record_of(item, field, f"{path}, item {n},") for n, item in enumerate(items, 1))
-        elif suffix in (".jsonl", ".ndjson", ".json"):
+        elif suffix in _JSON_LIST:
             file.seek(0)
             for number, line in enumerate(_lines(file, path), 1):
                 if line.strip():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class Tokenizer:
     @classmethod
     def in_folder(cls, folder: Path | None, trust_remote_code: bool = False) -> "Tokenizer | None":
         present = folder and any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json"))
-        return cls(folder, trust_remote_code) if present else None
+        return cls(folder, trust_remote_code) if present and find_spec("tokenizers") else None
 
     @cached_property
     def _fast(self) -> Any:
@@ -113,7 +114,7 @@ def spread_windows(pool: NDArray[Any], count: int, length: int) -> Ids:
 def text_windows(tokenizer: Tokenizer | None, data: Data, count: int, length: int, framed: bool) -> Ids:
     """With `framed`, each window has the tokenizer's special tokens around it."""
     if tokenizer is None:
-        raise WcompressError("Text needs the model's tokenizer. Use a model folder that holds it, or pass tokenizer=.")
+        raise WcompressError("Text needs wcompress[hf] and the model's tokenizer: in its folder, or as tokenizer=.")
     before, after = tokenizer.frame if framed else ([], [])
     pool = token_pool(data.items, tokenizer, count * length)
     if len(pool) < 2:
