@@ -36,8 +36,32 @@ def small_tokenizer():
     )
 
 
+def small_diffusion_pipeline():
+    import diffusers
+
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    words = ["<|startoftext|>", "<|endoftext|>", *letters, *(f"{letter}</w>" for letter in letters)]
+    tokenizer = hf.CLIPTokenizer(
+        vocab={word: index for index, word in enumerate(words)}, merges=[], model_max_length=16
+    )
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = hf.CLIPTextModel(hf.CLIPTextConfig(vocab_size=len(words), bos_token_id=0, eos_token_id=1, **sizes))
+    blocks = {"down_block_types": ["CrossAttnDownBlock2D"], "up_block_types": ["CrossAttnUpBlock2D"]}
+    unet = diffusers.UNet2DConditionModel(
+        8, block_out_channels=[32], layers_per_block=1, cross_attention_dim=64, **blocks
+    )
+    vae, scheduler = (
+        diffusers.AutoencoderKL(block_out_channels=[32]),
+        diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+    )
+    return diffusers.StableDiffusionPipeline(vae, text, tokenizer, unet, scheduler, None, None, None, False)
+
+
 def write_checkpoint(kind, folder):
     torch.manual_seed(0)
+    if kind == "diffusion":
+        small_diffusion_pipeline().save_pretrained(folder)
+        return folder
     if kind == "llava":
         vision = hf.CLIPVisionConfig(
             hidden_size=64,

@@ -179,6 +179,21 @@ def test_an_optimum_model_takes_optimums_config_and_saves_it(cli, exported, tmp_
     assert (tmp_path / "complete" / "openvino_tokenizer.xml").exists()
 
 
+def test_a_diffusion_pipeline_as_a_folder_and_calibrated_on_prompts(cli_json, exported, tmp_path):
+    def image(pipeline):
+        return pipeline(
+            "a cat", num_inference_steps=2, generator=torch.Generator().manual_seed(0), output_type="np"
+        ).images
+
+    pipeline, reports = optimum.OVDiffusionPipeline.from_pretrained(exported("diffusion")), []
+    expected = image(pipeline)
+    cli_json("compress", exported("diffusion"), "-o", tmp_path / "out", "--mode", "int4_asym")
+    compress_weights(pipeline, mode=INT4_ASYM, dataset=["a dog", "a house"], on_report=reports.append)
+    assert reports[0].calibration == "the given texts"
+    for result in (pipeline, optimum.OVDiffusionPipeline.from_pretrained(tmp_path / "out")):
+        assert 0 < relative_error(image(result), expected) < 0.1
+
+
 def test_what_an_optimum_model_or_config_cannot_do(exported):
     model, config = (
         optimum.OVModelForCausalLM.from_pretrained(exported("qwen3"), compile=False),

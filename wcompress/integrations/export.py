@@ -25,7 +25,9 @@ def model(source: str, output: str, task: str, trust_remote_code: bool) -> None:
     if task == "auto" and Path(source).is_dir():  # optimum finds the task only of models on the hub
         task = _task_of(Path(source), trust_remote_code)
     # An empty config keeps the checkpoint's own float type. With none at all, large models are exported as int8.
-    main_export(source, output, task, ov_config=OVConfig(), convert_tokenizer=True, trust_remote_code=trust_remote_code)
+    main_export(
+        source, Path(output), task, ov_config=OVConfig(), convert_tokenizer=True, trust_remote_code=trust_remote_code
+    )
 
 
 def _task_of(folder: Path, trust_remote_code: bool) -> str:

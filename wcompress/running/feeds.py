@@ -95,6 +95,8 @@ def given_feeds(model: ov.Model, item: Any) -> Feeds:
     if not known:
         raise WcompressError(f"A dataset item has {', '.join(map(str, item))}, and the model takes {', '.join(names)}.")
     for name, value in known.items():
+        if value.ndim == 0 and ports[name].partial_shape.rank.compatible(ov.Dimension(1)):  # as the runtime allows
+            known[name] = value = value.reshape(1)
         if not ports[name].partial_shape.compatible(ov.PartialShape(list(value.shape))):
             raise WcompressError(
                 f"The dataset gives {name} the shape {list(value.shape)}, not {ports[name].partial_shape}."
