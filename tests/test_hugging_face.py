@@ -25,6 +25,11 @@ RESNET = "microsoft/resnet-50"
 SENTENCE = "The quick brown fox jumps over the lazy dog, and then it runs home."
 
 
+@pytest.fixture(autouse=True)
+def one_round_of_timing(monkeypatch):
+    monkeypatch.setattr("wcompress.evaluation.latency._ROUNDS", 1)
+
+
 def hub(*values):
     return pytest.param(*values, marks=pytest.mark.hub)
 
@@ -201,7 +206,7 @@ def test_what_an_optimum_model_or_config_cannot_do(exported):
     )
     for options, message in (
         ({"quantization_config": config(bits=4, dtype="nf4")}, "nf4 is not supported yet"),
-        ({"quantization_config": config(bits=4, dq_group_size=32)}, "dq_group_size is not supported yet"),
+        ({"quantization_config": config(bits=4, dq_group_size=32)}, "dq_group_size in quantization_config is not"),
         ({"quantization_config": config(bits=4), "mode": INT4_ASYM}, "Give it once"),
     ):
         with pytest.raises(WcompressError, match=message):

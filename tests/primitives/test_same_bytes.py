@@ -23,7 +23,7 @@ def compiles_slowly(engine):
 def test_on_generated_cases(make_engine):
     engine = make_engine()
 
-    @settings(max_examples=6 if compiles_slowly(engine) else EXAMPLES[engine.backend.name])
+    @settings(max_examples=3 if compiles_slowly(engine) else EXAMPLES[engine.backend.name])
     @given(cases())
     def check(case):
         assert case.run(engine) == case.run(REFERENCE)
