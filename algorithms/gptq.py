@@ -18,6 +18,7 @@ from .stats import Matrix
 _SHRINK = 0.1  # of the diagonal, added to it: correlations seen in one text overstate those in the next
 _DAMPING = 0.01
 _BLOCK = 64
+_PANEL = 256
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,27 @@ class Curvature:
     importance: Matrix  # in the inputs' own order: what an error costs once the later inputs have made up for it
 
     @classmethod
-    def of(cls, hessian: Matrix, tokens: int) -> "Curvature | None":
-        """None if no damping makes it positive definite."""
-        diagonal = hessian.diagonal().astype(np.float64)
+    def of(cls, hessian: Matrix, tokens: int, factors: Matrix | None = None) -> "Curvature | None":
+        """For inputs that are divided by `factors`. None if no damping makes it positive definite."""
+        factors = np.ones(len(hessian), np.float32) if factors is None else factors
+        diagonal = (hessian.diagonal() / (factors * factors)).astype(np.float64)
         order = np.argsort(-diagonal, kind="stable")
+        damped = np.empty_like(hessian)
+        for start in range(0, len(order), _PANEL):
+            rows = order[start : start + _PANEL]
+            damped[start : start + _PANEL] = hessian[rows].take(order, 1) / np.outer(factors[rows], factors[order])
         # The fewer tokens there are for each input, the more of the correlations are noise.
         extra = (
             (_SHRINK + len(order) / tokens) * diagonal[order] + _DAMPING * np.median(diagonal) + 1e-8 * diagonal.max()
         )
         for strength in (1, 10, 100):
-            damped = hessian.take(order, 0).take(order, 1)
-            damped.flat[:: len(order) + 1] += strength * extra
+            np.fill_diagonal(damped, diagonal[order] + strength * extra)
             try:
-                lower = np.linalg.cholesky(damped[::-1, ::-1])
+                feedback = _factored_from_the_end(damped)
             except np.linalg.LinAlgError:
                 continue
-            pivots = lower.diagonal()[::-1]
-            feedback = np.divide(lower[::-1, ::-1].T, pivots[:, None], order="C")
+            pivots = feedback.diagonal().copy()
+            feedback /= pivots[:, None]
             np.fill_diagonal(feedback, 0)
             return cls(order, damped, feedback, (pivots**2)[np.argsort(order)])
         return None
@@ -74,6 +79,18 @@ class Curvature:
         return [np.linalg.inv(block + np.eye(len(block), dtype=np.float32)) for block in blocks]
 
 
+def _factored_from_the_end(matrix: Matrix) -> Matrix:
+    """The lower triangular L with `L.T @ L == matrix`. NumPy's Cholesky would take seven times the memory."""
+    lower = np.zeros_like(matrix)
+    for stop in range(len(matrix), 0, -_PANEL):
+        block = slice(max(0, stop - _PANEL), stop)
+        rest = matrix[block, :stop] - lower[stop:, block].T @ lower[stop:, :stop]
+        corner = np.linalg.cholesky(rest[:, block][::-1, ::-1].astype(np.float64))[::-1, ::-1].T
+        lower[block, : block.start] = np.linalg.inv(corner.T).astype(np.float32) @ rest[:, : block.start]
+        lower[block, block] = corner
+    return lower
+
+
 def gptq(weights: Matrix, curvature: Curvature, grid: Grid) -> Matrix:
     """Codes less their zero points, as `[inputs, outputs]`."""
     order, rounder = curvature.order, _Rounder(grid, curvature.order)
@@ -91,11 +108,11 @@ def gptq(weights: Matrix, curvature: Curvature, grid: Grid) -> Matrix:
 
 def refitted(weights: Matrix, curvature: Curvature, grid: Grid, steps: Matrix) -> Grid:
     """For fixed steps, each group's best scale in turn, given the errors of all the others."""
-    hessian, scale = curvature.hessian_by_input, grid.scale.copy()
-    errors = weights - (steps * scale).reshape(weights.shape)
-    for index, (own, current) in enumerate(zip(steps, scale, strict=True)):
-        rows = slice(index * len(own), (index + 1) * len(own))
-        pull, energy = (np.einsum("jn,jn->n", own, x) for x in (hessian[rows] @ errors, hessian[rows, rows] @ own))
+    scale, places = grid.scale.copy(), np.argsort(curvature.order).reshape(steps.shape[:2])
+    errors = (weights - (steps * scale).reshape(weights.shape))[curvature.order]
+    for rows, own, current in zip(places, steps, scale, strict=True):
+        hessian = curvature.hessian[rows]
+        pull, energy = (np.einsum("jn,jn->n", own, x) for x in (hessian @ errors, hessian[:, rows] @ own))
         better = nearest_stored(
             current + np.divide(pull, energy, out=np.zeros_like(pull), where=energy > 0), grid.format
         )
@@ -106,14 +123,14 @@ def refitted(weights: Matrix, curvature: Curvature, grid: Grid, steps: Matrix) -
 
 def _revisit(wanted: Matrix, steps: Matrix, errors: Matrix, hessian: Matrix, rounder: "_Rounder") -> None:
     """One sweep of coordinate descent: each input is rounded again, now that all the others are known."""
-    pulls = hessian / hessian.diagonal()[:, None]
-    np.fill_diagonal(pulls, 0)
     for start in range(0, len(wanted), _BLOCK):
         block = slice(start, start + _BLOCK)
-        outside = pulls[block].copy()
+        outside = hessian[block] / hessian.diagonal()[block, None]
+        inside = outside[:, block].copy()
+        np.fill_diagonal(inside, 0)
         outside[:, block] = 0
         for row, target in enumerate(wanted[block] + outside @ errors, start):
-            target += pulls[row, block] @ errors[block]
+            target += inside[row - start] @ errors[block]
             np.subtract(wanted[row], rounder.round(row, target, steps[row]), out=errors[row])
 
 

@@ -123,10 +123,14 @@ def choose_factors(
     stats: Stats | None,
     method: Method,
     is_free: bool,
+    peak: float = 0.0,
 ) -> Matrix | None:
-    """Balancing factors for `[outputs, inputs]` weights, or None if they do not help enough."""
+    """Balancing factors for `[outputs, inputs]` weights, or None if they do not help enough.
+
+    If these are only some of the rows, `peak` is the size of the largest value in all.
+    """
     factors = balancing_factors(weights, stats)
-    if max(max(weight.max(), -weight.min()) for weight in weights) * factors.max() > _LARGEST_VALUE:
+    if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
         return None
     errors = np.zeros(2)
     for weight, scheme in zip(weights, schemes, strict=True):
@@ -134,6 +138,13 @@ def choose_factors(
         for index, trial in enumerate((None, factors)):
             errors[index] += Trial(engine, rows, trial, stats).error(scheme, method) * len(weight) / len(rows)
     return factors if errors[1] < errors[0] * (1 if is_free else _WORTH_A_MULTIPLY) else None
+
+
+def peak_of(weight: np.ndarray) -> float:
+    """Floats of one sign are ordered as their bits are, and NumPy compares 16-bit integers far faster."""
+    signed, unsigned = (weight.view(f"{kind}{weight.itemsize}") for kind in "iu")
+    bits = max(int(signed.max()), int(unsigned.max()) & int(np.iinfo(signed.dtype).max))
+    return float(np.array(bits, signed.dtype).view(weight.dtype))
 
 
 def trial_rows(weight: Matrix, count: int = _TRIAL_ROWS) -> Matrix:
@@ -164,9 +175,7 @@ def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats:
 
 
 def curvature_of(stats: Stats, factors: Matrix | None) -> Curvature | None:
-    if stats.hessian is None:
-        return None
-    return Curvature.of(stats.hessian if factors is None else stats.hessian / np.outer(factors, factors), stats.tokens)
+    return None if stats.hessian is None else Curvature.of(stats.hessian, stats.tokens, factors)
 
 
 def round_weight(

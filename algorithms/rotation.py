@@ -1,8 +1,10 @@
 """Rotation of the residual stream (after QuaRot, Ashkboos et al.), which spreads its outliers over every channel."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .stats import Matrix, Stats
 
@@ -20,8 +22,11 @@ class Turned:
     turn: Matrix
     gain: Matrix | None
 
-    def weight(self, weight: Matrix) -> Matrix:
-        return self.turn @ weight if self.gain is None else (weight * self.gain) @ self.turn
+    def weight(self, weight: NDArray[Any], rows: slice = slice(None)) -> Matrix:
+        """Some rows of the turned weight."""
+        if self.gain is None:
+            return self.turn[rows] @ np.ascontiguousarray(weight, np.float32)
+        return (np.ascontiguousarray(weight[rows], np.float32) * self.gain) @ self.turn
 
     def undone(self, weight: Matrix) -> Matrix:
         return self.turn @ weight if self.gain is None else (weight @ self.turn) / self.gain

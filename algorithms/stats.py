@@ -75,7 +75,7 @@ class Stats:
                 for index, values in missed.shortfalls(slice(split)).items():
                     self.drifts[index] = self.drifts.get(index, 0) + fitted.T @ values
             elif missed:
-                cross = fitted.T @ missed.inputs[:split]
+                cross = fitted.T @ missed.lacking[:split]
                 self.cross = cross if self.cross is None else np.add(self.cross, cross, out=cross)
             self.held_out.add(inputs[split:], missed.shortfalls(slice(split, None)) if missed else {})
         self.tokens += split
@@ -144,11 +144,14 @@ class Upstream:
         return _Missed(_softened(self.inputs - inputs, _LOUDEST_ERROR), self.weights, errors)
 
 
-class _Missed(Upstream):
-    """The same, with what the compressed inputs lack in place of the float ones."""
+@dataclass(frozen=True)
+class _Missed:
+    lacking: Matrix  # what the float model's inputs have over the compressed ones
+    weights: dict[int, Matrix]
+    stream_errors: dict[int, Matrix]
 
     def shortfalls(self, rows: slice) -> dict[int, Matrix]:
-        found: dict[int, Any] = {index: self.inputs[rows] @ weight.T for index, weight in self.weights.items()}
+        found: dict[int, Any] = {index: self.lacking[rows] @ weight.T for index, weight in self.weights.items()}
         for index, error in self.stream_errors.items():
             found[index] += error[rows]
         return found

@@ -42,6 +42,7 @@ class EngineOptions(TypedDict, total=False):
 class Engine:
     backend: Backend
     input_dtype: str | None = None
+    threads: int = 1
 
     @classmethod
     def open(cls, home: str = "cpu", keeps_outputs: bool = False, **options: Unpack[EngineOptions]) -> "Engine":
@@ -55,7 +56,7 @@ class Engine:
         toggles = replace(toggles, share_outputs=False) if keeps_outputs else toggles
         threads = usable_cores() if threads is None else whole_number(threads, "threads")
         backend = choose_backend(options.get("backend"), options.get("device"), threads, toggles, home)
-        return cls(backend, toggles.input_dtype)
+        return cls(backend, toggles.input_dtype, threads)
 
     def compress(
         self,

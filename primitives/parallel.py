@@ -1,6 +1,7 @@
 """Spreading calls that release the GIL over plain threads."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -9,6 +10,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 MAX_THREADS = 256
+
+_state = threading.local()
 
 
 def usable_cores() -> int:
@@ -22,17 +25,23 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 
 def for_each(work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
-    """Call `work` on every item, on at most `threads` threads. The caller's thread is one of them."""
-    pending = list(reversed(items))
+    """Call `work` on every item, on at most `threads` threads. The caller's thread is one of them.
+
+    A call from inside `work` gets the share of the threads that its item has.
+    """
+    pending, threads = list(reversed(items)), min(threads, getattr(_state, "threads", MAX_THREADS))
+    used = max(1, min(threads, len(items)))
 
     def drain() -> None:
+        before, _state.threads = getattr(_state, "threads", MAX_THREADS), threads // used
         try:
             while taken := _take(pending):
                 work(taken[0])
         finally:
+            _state.threads = before
             pending.clear()  # after an error or Ctrl-C, the other threads stop at their next item
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(items), MAX_THREADS) - 1)]
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(used - 1)]
     try:
         drain()
     finally:

@@ -28,15 +28,15 @@ class Budget:
             return None
         kind, value = given[0]
         if kind == "target_size" and isinstance(value, str):
-            value = _bytes(value)
+            value = size_of(value, kind)
         if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
             raise WcompressError(f"{kind} must be a number above zero, not {value!r}.")
         return cls(kind, float(value))
 
 
-def _bytes(text: str) -> float:
+def size_of(text: str, what: str) -> float:
     if not (match := _SIZE.fullmatch(text.strip().lower())):
         hint = " Write decimals with a point, and thousands with no separator." if "," in text else ""
-        raise WcompressError(f"target_size {text!r} must be a size such as 75MB, 1.5GB or 4GiB.{hint}")
+        raise WcompressError(f"{what} {text!r} must be a size such as 75MB, 1.5GB or 4GiB.{hint}")
     power = "kmgt".index(match["prefix"]) + 1 if match["prefix"] else 0
     return float(match["number"]) * float((1024 if match["binary"] else 1000) ** power)

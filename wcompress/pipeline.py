@@ -11,13 +11,15 @@ from .calibration.method import Effort, MethodOptions, check_method
 from .plan import Choice, Plan, Weight
 from .plan_file import StoredPlan, read_plan
 from .planner import Choices, draft_choices, warn_about
+from .preflight import preflight
 from .primitives.engine import Engine, EngineOptions
 from .primitives.errors import WcompressError
 from .recipe import PlanOptions, Recipe
 from .report import Check, Curve, Report
 from .site import Site, Target
 from .solution import Solution
-from .solve import solve
+from .solve import schemes_of, solve
+from .work.resources import Resources
 
 if TYPE_CHECKING:
     from .allocation.allocator import Allocator
@@ -63,7 +65,8 @@ def open_engine(target: Target, **options: Unpack[EngineOptions]) -> Engine:
 class Job:
     """One request on one model. Only `run` changes the model, as its last step."""
 
-    def __init__(self, target: Target, engine: Engine, request: Request) -> None:
+    def __init__(self, target: Target, engine: Engine, request: Request, resources: Resources | None = None) -> None:
+        self._resources = resources or Resources.local(engine)
         self._started = time.perf_counter()
         self._target, self._engine, self._request, self._recipe = target, engine, request, request.recipe
         self._draft = draft_choices(target, request.recipe, request.stored)
@@ -94,19 +97,35 @@ class Job:
         warn_about(choices, self._recipe)
         return choices
 
+    def check_memory(self, compares_for: str | None, solves: bool) -> None:
+        """Refuses what the machine cannot hold. `compares_for` names a flag for which the caller runs the result."""
+        budget, allocates = self._recipe.budget, self._request.sweeps or self._recipe.allocates
+        if self._request.sweeps or (solves and budget is not None and budget.kind == "max_kl"):
+            compares_for = "--sweep" if self._request.sweeps else "--max-kl"
+        sites = [site for site, choice in self._draft.choices.items() if choice.scheme or site in self._draft.free]
+        runs = (solves or allocates) and not self._effort.method.is_plain
+        probes = allocates and self._recipe.metric is None and self._calibration.may_run
+        preflight(self._resources, sites, self._calibration if runs else None, probes, compares_for)
+
     def _solve(self, choices: Choices) -> tuple[Solution, Choices]:
-        solution, outcome = solve(self._target, choices, self._engine)
-        if solution.weights and not self._effort.method.is_plain:
-            solution = self._calibration.refine(self._engine, solution)
-        return solution, outcome
+        """The compressed weights, and the choices as they turned out: a weight's values may force it to be kept."""
+        target, resources, schemes, kept = self._target, self._resources, schemes_of(choices), Choices()
+        resources.check_room(schemes, sum(site.stored_bytes for site in choices if site not in schemes))
+        refines = not self._effort.method.is_plain
+        if refines:  # bad values are found before the model is run
+            schemes, kept = solve(target, schemes, resources, None)
+        shelf = resources.shelf(schemes)
+        solution = self._calibration.refine(resources, schemes, shelf) if refines and schemes else Solution(shelf=shelf)
+        rest = {site: scheme for site, scheme in schemes.items() if site not in solution.weights}
+        kept |= solve(target, rest, resources, solution)[1]
+        solution.weights = {site: solution.weights[site] for site in schemes if site not in kept}
+        return solution, choices | kept
 
     def plan(self) -> Plan:
         """Under a budget it rests on estimates, which `run` checks and may then depart from."""
         choices = self._choices()
-        schemes = {site: choice.scheme for site, choice in choices.items() if choice.scheme}
-        return Plan(
-            tuple(Weight.of(site, choice) for site, choice in choices.items()), self._target.other_bytes(schemes)
-        )
+        weights = tuple(Weight.of(site, choice) for site, choice in choices.items())
+        return Plan(weights, self._target.other_bytes(schemes_of(choices)))
 
     def sweep(self) -> Curve:
         from .allocation.meet import sweep

@@ -101,6 +101,9 @@ class Target(Protocol):
 
     def read(self, site: Site) -> Array: ...
 
+    def slabs(self, site: Site) -> list[Array]:
+        """The weight's values in order, in the runs in which they are stored."""
+
     def release(self, site: Site) -> None:
         """Give back the memory that reading the weight took, if that loses nothing."""
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from .algorithms.low_rank import Adapter
 from .algorithms.stats import Matrix
-from .primitives.formats import Scheme
 from .primitives.quantized import Quantized
 from .site import Site
+from .work.shelf import Shelf
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,11 @@ class Solution:
     rotations: dict[Stream, Matrix] = field(default_factory=dict)
     methods: dict[Site, tuple[str, ...]] = field(default_factory=dict)  # the steps beyond min/max that were kept
     errors: dict[Site, float] = field(default_factory=dict)  # as `Weight.error`
+    shelf: Shelf | None = None  # holds the weights, if they are not in memory
 
-    @property
-    def schemes(self) -> dict[Site, Scheme]:
-        return {site: Scheme(weight.format, weight.layout.group_size) for site, weight in self.weights.items()}
+    def add(self, site: Site, quantized: Quantized, error: float) -> None:
+        self.weights[site], self.errors[site] = self.shelf.put(site, quantized) if self.shelf else quantized, error
+
+    def discard(self) -> None:
+        if self.shelf is not None:
+            self.shelf.discard()

@@ -14,6 +14,7 @@ from ..primitives.errors import WcompressError
 from ..recipe import Recipe
 from ..site import Site, Target
 from ..solve import solve
+from ..work.resources import Resources
 from .losses import Estimator, probe_scheme
 from .menu import Menu, Unit, in_common, menu_of, units_of
 
@@ -149,8 +150,8 @@ class Allocator:
 
     def _usable(self, menus: Mapping[Site, Menu]) -> list[Site]:
         """Those whose values a scheme can hold. This also names any that holds NaN, before the model is run."""
-        narrowest = {site: Choice(menu[0]) for site, menu in menus.items()}
-        return list(solve(self.target, narrowest, self.engine)[0].weights)
+        narrowest = {site: menu[0] for site, menu in menus.items() if menu[0]}
+        return list(solve(self.target, narrowest, Resources.local(self.engine), None)[0])
 
     def _together(self, sites: Sequence[Site]) -> list[list[Site]]:
         return units_of(sites, self.calibration.groups(sites))

@@ -37,8 +37,11 @@ def meet_budget(allocator: Allocator, solve: Solver) -> Met:
         value = allocator.calibration.divergence(result) if by_kl else result.file_bytes()
         rounds += 1
         if value <= limit:
+            if best is not None:
+                best.solution.discard()
             best, safe = Met(solution, outcome, value), point - step
         else:
+            solution.discard()
             bold = point + step
         close = best is not None and (best.value >= limit * (KL_FLOOR if by_kl else SIZE_FLOOR) or rounds >= _ROUNDS)
         if close or (safe - bold) * step < 0:
@@ -67,8 +70,10 @@ def sweep(allocator: Allocator, solve: Solver) -> tuple[Point, ...]:
     points = []
     sizes = (allocator.bytes_at(bits) - allocator.fixed_bytes for bits in _SWEPT_BITS)
     for point in dict.fromkeys(map(allocator.frontier.within_size, sizes)):
-        result = allocator.target.preview(solve(allocator.choices_at(point))[0])
+        solution = solve(allocator.choices_at(point))[0]
+        result = allocator.target.preview(solution)
         size = result.file_bytes()
         points.append(Point(size, round(allocator.bits_at(size), 2), allocator.calibration.divergence(result)))
-        del result
+        solution.discard()
+        del solution, result
     return tuple(points)

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import openvino as ov
 
-from ..files.output import save_ir
 from ..files.source import last_line, names_archive, read_model, weights_of
+from ..files.streamed import save_ir
 from ..primitives.coders.code import Bytes
 from ..primitives.errors import WcompressError, WcompressWarning
 from .index import MAX_NAMES, check_name

@@ -71,8 +71,8 @@ def _write_files(reader: Reader, folder: Path) -> None:
 
 
 @contextmanager
-def unpacked(archive: Path) -> Iterator[Path]:
+def unpacked(archive: Path, parent: Path | None = None) -> Iterator[Path]:
     """A temporary folder with the archive's files."""
-    with tempfile.TemporaryDirectory(prefix="wcompress-") as work:
+    with tempfile.TemporaryDirectory(prefix="wcompress-", dir=parent) as work:
         unpack(archive, Path(work) / archive.name)
         yield Path(work) / archive.name

@@ -32,7 +32,7 @@ def write_random_checkpoint(
     own = {name: value for name, value in model.state_dict().items() if name not in model.all_tied_weights_keys}
     tensors = revert_weight_conversion(model, own)
     shards, total = list(_shards(tensors, shard_bytes // dtype.itemsize)), sum(map(torch.numel, tensors.values()))
-    generator, places = torch.Generator().manual_seed(0), {}
+    generator, places = torch.Generator().manual_seed(0), dict[str, str]()
     with staged(folder) as draft, progress("Writing the checkpoint", total) as advance:
         config.save_pretrained(draft)
         for number, names in enumerate(shards, 1):
@@ -64,7 +64,7 @@ def _random(name: str, like: torch.Tensor, dtype: torch.dtype, generator: torch.
         return torch.zeros(like.shape, dtype=like.dtype)
     values = torch.empty(like.shape, dtype=dtype)
     is_gain = like.ndim == 1 and name.endswith(("weight", "running_var"))
-    for run in values.view(-1).split(_RUN):  # float32 noise is drawn several times as fast
+    for run in torch.split(values.view(-1), _RUN):  # float32 noise is drawn several times as fast
         noise = torch.randn(len(run), generator=generator)
         run.copy_((noise / 3).exp() if is_gain else noise * 0.02)
     return values

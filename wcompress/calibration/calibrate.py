@@ -4,8 +4,10 @@ import importlib
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import TypeVar, cast
+
+import numpy as np
 
 from ..data.dataset import Data, open_dataset, with_held_out
 from ..primitives.engine import Engine
@@ -13,6 +15,11 @@ from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.formats import Scheme
 from ..site import Site, Target
 from ..solution import Siblings, Solution
+from ..work.encoding import code_digest, digest, encode
+from ..work.executor import ExecutorError
+from ..work.resources import Resources
+from ..work.shelf import Shelf
+from .journal import Journal
 from .method import Effort, MethodOptions
 from .observer import Inputs, Observer, Observing
 from .refine import Refiner
@@ -33,6 +40,8 @@ class Calibration:
         self._data = self._held_out_data = None if dataset is None else open_dataset(dataset, options.get("text_field"))
         if self._data is not None and holds_out:
             self._data, self._held_out_data = with_held_out(self._data)
+        samples, tokens = options.get("subset_size"), options.get("tokens")
+        self.amount = Amount(effort.method.gptq, effort.name == "best", samples, tokens)
         self.may_run = holds_out or dataset is not None or not effort.method.is_plain
         self.source: str | None = None  # what has been calibrated on
         self._failed = False
@@ -43,8 +52,16 @@ class Calibration:
 
     @cached_property
     def _inputs(self) -> Inputs | None:
-        samples, tokens = self._options.get("subset_size"), self._options.get("tokens")
-        return self._read(self._data, Amount(self.effort.method.gptq, self.effort.name == "best", samples, tokens))
+        return self._read(self._data, self.amount)
+
+    @property
+    def tokens(self) -> int:
+        """About as many as will be held at once."""
+        length = self.amount.tokens or self.amount.usual_length(self._data)
+        return self.amount.count(self._data, length) * length * (1 + self.amount.thorough)
+
+    def samples_text(self, amount: Amount | None = None) -> bool:
+        return self._observing.samples_text(self._target, self._data, amount or self.amount)
 
     @cached_property
     def held_out(self) -> Inputs | None:
@@ -57,7 +74,7 @@ class Calibration:
             try:
                 result = work(self._observing.observers(self._target, sites, self._inputs))
             except WcompressError as error:
-                if self._data is not None:
+                if self._data is not None or isinstance(error, ExecutorError):
                     raise
                 message = f"Calibration failed, so it goes by {WEIGHTS_ALONE}. {error}"
                 warnings.warn(message, WcompressWarning, stacklevel=2)
@@ -72,20 +89,28 @@ class Calibration:
         """Those of the weights that share an input, in order of execution."""
         return [group for observer in self._observing.observers(self._target, sites, None) for group in observer.groups]
 
-    def refine(self, engine: Engine, plain: Solution) -> Solution:
-        """A better solution than the min/max one."""
+    def refine(self, resources: Resources, schemes: Mapping[Site, Scheme], shelf: Shelf | None) -> Solution:
+        """The weights that can be rounded better than min/max does."""
 
         def refined(observers: Sequence[Observer]) -> Solution:
-            solution = Solution(dict(plain.weights), errors=dict(plain.errors))
-            if self.effort.method.gptq and not self._failed and not any(each.has_data for each in observers):
+            has_data, solution = any(each.has_data for each in observers), Solution(shelf=shelf)
+            if self.effort.method.gptq and not self._failed and not has_data:
                 message = "GPTQ is left out: this model takes no tokens, so it needs a dataset."
                 warnings.warn(message, WcompressWarning, stacklevel=2)
-            Refiner(self._target, engine, self.effort.method, solution).run(
-                observers, self._rotated(engine, observers, plain.schemes)
-            )
+            rotated, journal = self._rotated(resources.engine, observers, schemes), None
+            if shelf is not None and resources.disk is not None:
+                settings = self.effort.method, rotated, list(schemes.values()), resources.engine.input_dtype
+                batches = (
+                    (batch for part in self._inputs.batches.values() for batch in part)
+                    if has_data and self._inputs
+                    else ()
+                )
+                known = code_digest(), np.__version__, resources.disk.model_digest(), settings
+                journal = Journal(shelf, digest(map(encode, chain([known], batches))))
+            Refiner(self._target, resources, self.effort.method, schemes, solution, journal).run(observers, rotated)
             return solution
 
-        return self.observing(plain.weights, refined)
+        return self.observing(schemes, refined)
 
     def _rotated(self, engine: Engine, observers: Sequence[Observer], schemes: Mapping[Site, Scheme]) -> list[bool]:
         """For each part. It is decided once, so that every solve of one model adds the same bytes."""

@@ -15,11 +15,13 @@ from ..running.feeds import takes_any, tokens_in
 from ..running.runner import Runner
 from ..site import Site, Target
 from ..solution import Siblings, Stream
+from ..work.spill import Activations
 from . import effects
 from .copy import Copy
 from .inputs import inputs_for as inputs_for
+from .inputs import samples_text as samples_text
 from .matrices import in_site_layout, matrix_of
-from .observer import Inputs, Observation, in_blocks
+from .observer import Inputs, Observation, Settled, Trail, in_blocks
 from .probes import probe_batch
 from .segments import Run, Segment, Tensors, cut, forget, last_uses
 
@@ -59,49 +61,59 @@ class GraphObserver:
     def takes_adapter(self, site: Site) -> bool:
         return self._structure.takes_adapter(site)
 
-    def survey(self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None) -> Iterator[Observation]:
-        copy, asked = self._copy(), set(groups)
+    def survey(
+        self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None, trail: Trail | None = None
+    ) -> Iterator[Observation]:
+        copy, asked, trail = self._copy(), set(groups), trail or Trail()
         batches = [self._batches[index] for index in _spread(self._batches, most_tokens)]
-        live = [copy.tensors(feeds) for feeds in batches]
-        # Groups that are not asked for still count towards a segment's size, since it runs through them.
-        blocks = [[g for g in block if g in asked] for block in in_blocks(self.groups, _BLOCK_VALUES, full)]
-        blocks = [block for block in blocks if block]
-        taps = [[copy.tap(group) for group in block] for block in blocks]
-        segments = list(cut([[tap.source for tap in block] for block in taps]))
-        uses = last_uses(segments, [[key_of(tap.source) for tap in block] for block in taps])
-        for index, (segment, block) in enumerate(zip(segments, blocks, strict=True)):
-            run, stats = Run(segment), {group: _empty_stats(group, full) for group in block}
+        live = [Activations(trail.spill, copy.tensors(feeds)) for feeds in batches]
+        # A block of which nothing is asked is still a segment of its own, or the next would hold its weights too.
+        spans = list(in_blocks(self.groups, _BLOCK_VALUES, full))
+        blocks = [[g for g in block if g in asked] or block[-1:] for block in spans]
+        sources = [[copy.tap(group).source for group in block] for block in blocks]
+        segments = list(cut(sources))
+        uses = last_uses(segments, [list(map(key_of, outputs)) for outputs in sources])
+        pending = [[g for g in block if g in asked and g not in trail.done] for block in blocks]
+        for index in trail.steps(_spanning(pending), live, list(uses)):
+            run, stats = Run(segments[index]), {group: _empty_stats(group, full) for group in pending[index]}
             for tensors, feeds in zip(live, batches, strict=True):
                 run(tensors, {})
-                for group, tap in zip(block, taps[index], strict=True):
-                    for each, rows in zip(
-                        stats[group], copy.rows(tap, tensors[key_of(tap.source)], feeds), strict=True
-                    ):
+                for group, own in stats.items():
+                    tap = copy.tap(group)
+                    for each, rows in zip(own, copy.rows(tap, tensors[key_of(tap.source)], feeds), strict=True):
                         each.add(rows)
                 forget(tensors, uses, index)
             del run
+            self._release(spans[index - 1])
             yield from stats.items()
 
-    def follow(self, groups: Sequence[Siblings], settled: dict[Site, Matrix]) -> Iterator[Observation]:
-        copy = self._copy()
-        taps = [copy.tap(group) for group in groups]
+    def follow(self, groups: Sequence[Siblings], settled: Settled, trail: Trail | None = None) -> Iterator[Observation]:
+        copy, asked, trail = self._copy(), set(groups), trail or Trail()
+        stops = [
+            g for block in in_blocks(self.groups, _BLOCK_VALUES, False) for g in block if g in asked or g is block[-1]
+        ]
+        taps = [copy.tap(group) for group in stops]
         streams = [copy.stream_after(tap) for tap in taps]
         weights = copy.weights_as_inputs({site for g in self.groups if copy.tap(g).exclusive for site in g.sites})
         wanted = [[tap.source, *filter(None, [stream])] for tap, stream in zip(taps, streams, strict=True)]
         segments = list(cut(wanted))
         uses = last_uses(segments, [list(map(key_of, outputs)) for outputs in wanted])
         # Every batch goes through the rounded layers, and some through the float ones too.
-        rounded = [copy.tensors(feeds) for feeds in self._batches]
-        exact = {index: dict(rounded[index]) for index in _spread(self._batches, _PAIRED_TOKENS)}
-        for index, (segment, group, tap) in enumerate(zip(segments, groups, taps, strict=True)):
-            run = Run(segment)
+        rounded = [Activations(trail.spill, copy.tensors(feeds)) for feeds in self._batches]
+        exact = {at: Activations(trail.spill, rounded[at]) for at in _spread(self._batches, _PAIRED_TOKENS)}
+        pending = [group in asked and group not in trail.done for group in stops]
+        for index in trail.steps(_spanning(pending), [*exact.values(), *rounded], list(uses)):
+            run = Run(segments[index])
             for live, replaced in ((exact.values(), {}), (rounded, settled)):
-                given = self._values(segment, weights, replaced)
+                given = self._values(segments[index], weights, replaced)
                 for tensors in live:
                     run(tensors, given)
                     forget(tensors, uses, index - 0.5)
+                del given
             del run
-            yield group, self._followed(copy, group, tap, streams[index], exact, rounded)
+            self._release(stops[index - 1 : index])
+            if pending[index]:
+                yield stops[index], self._followed(copy, stops[index], taps[index], streams[index], exact, rounded)
             for tensors in (*exact.values(), *rounded):
                 forget(tensors, uses, index)
 
@@ -111,7 +123,7 @@ class GraphObserver:
         copy, parts, encoder = self._copy(), self._target.parts, self._inputs.encoder
         size = sum(site.count for group in self.groups for site in group.sites) // _PROBED_SEGMENTS
         # Each segment ends at the input of the next one's first weights. The last stop keeps the head apart.
-        firsts = [next(iter(block)) for block in in_blocks(self.groups, min(size, _BLOCK_VALUES), False)]
+        firsts = [block[0] for block in in_blocks(self.groups, min(size, _BLOCK_VALUES), False)]
         stops = [[copy.tap(group).source] for group in dict.fromkeys([*firsts[1:], *self.groups[-1:]])]
         probes = {
             part: probe_batch(
@@ -127,10 +139,15 @@ class GraphObserver:
         feeds = {name: value.copy() for name, value in probes[self._part].items()}
         return effects.effects(copy, stops, feeds, ending, trials, (partial(matrix_of, self._target), rounded))
 
-    def _values(self, segment: Segment, weights: dict[Hashable, Site], replaced: dict[Site, Matrix]) -> Tensors:
+    def _release(self, groups: Sequence[Siblings]) -> None:
+        """A segment reads the weights that were observed in the one before."""
+        for site in (site for group in groups for site in group.sites):
+            self._target.release(site)
+
+    def _values(self, segment: Segment, weights: dict[Hashable, Site], replaced: Settled) -> Tensors:
         values: Tensors = {}
         for key, site in ((key, weights[key]) for key in segment.inputs if key in weights):
-            rows = replaced.pop(site) if site in replaced else matrix_of(self._target, site)
+            rows = replaced[site]() if site in replaced else matrix_of(self._target, site)
             values[key] = in_site_layout(site, rows).reshape(site.shape)
         return values
 
@@ -140,8 +157,8 @@ class GraphObserver:
         group: Siblings,
         tap: Tap,
         stream: ov.Output | None,
-        exact: dict[int, Tensors],
-        rounded: list[Tensors],
+        exact: dict[int, Activations],
+        rounded: list[Activations],
     ) -> list[Stats]:
         stats = _empty_stats(group, full=True)
         weights = [np.split(matrix_of(self._target, site), group.experts) for site in group.sites if tap.exclusive]
@@ -166,6 +183,11 @@ class GraphObserver:
 
 def _empty_stats(group: Siblings, full: bool) -> list[Stats]:
     return [Stats.empty(group.sites[0].reduction, full) for _ in range(group.experts)]
+
+
+def _spanning(pending: Sequence[object]) -> range:
+    places = [index for index, each in enumerate(pending) if each]
+    return range(places[0], places[-1] + 1) if places else range(0)
 
 
 def _spread(batches: Sequence[Feeds], tokens: int | None) -> list[int]:

@@ -11,13 +11,19 @@ from ..data.media import Feeds
 from ..data.tokens import Ids
 from ..graph.target import GraphTarget
 from ..integrations.optimum import OptimumTarget
+from ..planner import draft_choices
+from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError
+from ..recipe import Recipe
 from ..running.bundle import Bundle
 from ..running.examples import check_kind, examples, kind_of, window_length
 from ..running.feeds import given_feeds, takes_any, tokens_in
 from ..running.language import LanguageModel, Roles, language_roles
 from ..running.sampling import sample
 from ..site import Target
+from ..solution import Solution
+from ..solve import schemes_of, solve
+from ..work.resources import Resources
 from .observer import Inputs
 from .recording import record
 from .text import BATCH_TOKENS, Amount, TokenSource, batched
@@ -25,12 +31,29 @@ from .text import BATCH_TOKENS, Amount, TokenSource, batched
 _BATCH_ROWS = 8
 _RECORDED_ITEMS = 32
 _ANSWER_TOKENS = 48
+_MOST_FLOAT_VALUES = 400_000_000  # of a model that is compiled whole
 
 
 def inputs_for(target: Target, data: Data | None, amount: Amount, tokenizer: object) -> Inputs | None:
     assert isinstance(target, GraphTarget)
-    bundle = Bundle(target.parts, target.folder, None, tokenizer, target.trust_remote_code)
-    return _recorded(target, data, amount) or _chosen(bundle, data, amount)
+    if recorded := _recorded(target, data, amount):
+        return recorded
+    is_large = sum(site.count for site in target.sites) > _MOST_FLOAT_VALUES
+    parts = (_in_int8(target) if is_large and samples_text(target, data, amount) else target).parts
+    return _chosen(Bundle(parts, target.folder, None, tokenizer, target.trust_remote_code), data, amount)
+
+
+def samples_text(target: Target, data: Data | None, amount: Amount) -> bool:
+    assert isinstance(target, GraphTarget)
+    is_wanted = amount.mixes if data is not None else amount.thorough or amount.held_out
+    return (is_wanted or "encoder" in target.parts) and language_roles(target.parts) is not None
+
+
+def _in_int8(target: GraphTarget) -> GraphTarget:
+    """It writes much the same text, and the runtime holds it in a quarter of the memory."""
+    choices, solution = draft_choices(target, Recipe.checked(), None).choices, Solution()
+    solve(target, schemes_of(choices), Resources.local(Engine.open(keeps_outputs=True)), solution)
+    return target.preview(solution)
 
 
 def _recorded(target: GraphTarget, data: Data | None, amount: Amount) -> Inputs | None:

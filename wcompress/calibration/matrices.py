@@ -1,19 +1,13 @@
-"""Any weight as an `[outputs, inputs]` matrix, and its rounded form back in the weight's own layout."""
+"""Any weight as an `[outputs, inputs]` matrix, and back."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algorithms.layer import Rounded
 from ..algorithms.stats import Matrix
 from ..primitives.arrays import NUMPY
-from ..primitives.formats import Scheme
-from ..primitives.packing import pack
-from ..primitives.quantized import Quantized
-from ..primitives.tables import levels_of
 from ..site import Site, Target
 
 
@@ -22,11 +16,37 @@ def _sides(site: Site) -> tuple[int, int]:
     return math.prod(site.shape[: site.axes[0]]), math.prod(site.shape[site.axes[-1] + 1 :])
 
 
-def rows_of(target: Target, site: Site) -> NDArray[Any]:
-    """In the weight's own type, and a view where its layout allows."""
+def as_rows(site: Site, values: NDArray[Any]) -> NDArray[Any]:
+    """A view, where the weight's layout allows."""
     before, after = _sides(site)
-    values = NUMPY.adopt(target.read(site)).reshape(before, site.reduction, after)
-    return values.transpose(0, 2, 1).reshape(-1, site.reduction)
+    return values.reshape(before, site.reduction, after).transpose(0, 2, 1).reshape(-1, site.reduction)
+
+
+def rows_of(target: Target, site: Site) -> NDArray[Any]:
+    """In the weight's own type."""
+    return as_rows(site, NUMPY.adopt(target.read(site)))
+
+
+class Block(NamedTuple):
+    rows: NDArray[Any]
+    expert: int
+    place: slice  # among that expert's rows
+
+
+def blocks_of(target: Target, site: Site, experts: int) -> list[Block]:
+    """The rows in order, as views of where they are stored. No block spans two experts."""
+    after, slabs = _sides(site)[1], target.slabs(site)
+    if any(math.prod(slab.shape) % (site.reduction * after) for slab in slabs):
+        slabs = [target.read(site)]
+    cubes = (NUMPY.adopt(slab).reshape(-1, site.reduction, after) for slab in slabs)
+    runs = (run for cube in cubes for run in ([cube[:, :, 0]] if after == 1 else cube.transpose(0, 2, 1)))
+    blocks, passed, height = [], 0, site.count // site.reduction // experts
+    for run in runs:
+        for rows in np.split(run, range(-passed % height or height, len(run), height)):
+            expert, start = divmod(passed, height)
+            blocks.append(Block(rows, expert, slice(start, start + len(rows))))
+            passed += len(rows)
+    return blocks
 
 
 def matrix_of(target: Target, site: Site) -> Matrix:
@@ -34,39 +54,6 @@ def matrix_of(target: Target, site: Site) -> Matrix:
 
 
 def in_site_layout(site: Site, rows: NDArray[Any]) -> NDArray[Any]:
-    """The reverse of `rows_of`, as `[before, columns, after]`."""
+    """The reverse of `as_rows`, as `[before, columns, after]`."""
     before, after = _sides(site)
     return np.ascontiguousarray(rows.reshape(before, after, -1).transpose(0, 2, 1))
-
-
-class Assembly:
-    """Collects a weight's rounded rows, a slice at a time."""
-
-    def __init__(self, site: Site, scheme: Scheme) -> None:
-        self._site, self._scheme = site, scheme
-        self._codes: list[NDArray[Any]] = []
-        self._scales: list[Matrix] = []
-        self._zero_points: list[NDArray[Any]] = []
-
-    def add(self, rounded: Rounded) -> None:
-        grid = rounded.grid
-        if grid.format.table is None:
-            codes = rounded.steps.astype(np.int16)
-        else:
-            levels = levels_of(grid.format)
-            codes = levels.codes.take(levels.index(rounded.steps)).astype(np.int16)
-        if grid.zero_point is not None:
-            codes += grid.zero_point.astype(np.int16)
-            self._zero_points.append(grid.zero_point[:, 0].T.astype(np.uint8))
-        self._codes.append(codes.astype(np.uint8).reshape(self._site.reduction, -1).T)
-        self._scales.append(grid.scale[:, 0].T)
-
-    def quantized(self) -> Quantized:
-        fmt, layout = self._scheme.format, self._site.layout(self._scheme)
-
-        def whole(slices: Sequence[NDArray[Any]]) -> NDArray[Any]:
-            return in_site_layout(self._site, np.concatenate(slices))
-
-        zero_point = whole(self._zero_points).reshape(layout.scale_shape) if self._zero_points else None
-        scale = whole(self._scales).reshape(layout.scale_shape)
-        return Quantized(pack(whole(self._codes), fmt), scale, zero_point, fmt, layout)

@@ -24,11 +24,16 @@ from ..site import Role, Site, Target
 from ..solution import Siblings
 from ..terminal import progress
 from .matrices import in_site_layout
-from .observer import Inputs, Observation, in_blocks
+from .observer import Inputs, Observation, Settled, Trail, in_blocks
 from .probes import probe_batch
 from .text import BATCH_TOKENS, Amount, TokenSource, batched
 
 _BLOCK_VALUES = 1 << 29  # the model runs once for each block, so they are large
+
+
+def samples_text(target: Target, data: Data | None, amount: Amount) -> bool:
+    """A module is run where it lies, and nothing is compiled."""
+    return False
 
 
 def observers(target: Target, sites: Collection[Site], inputs: Inputs | None) -> list["ModuleObserver"]:
@@ -158,7 +163,10 @@ class ModuleObserver:
     def takes_adapter(self, site: Site) -> bool:
         return site in self._layers
 
-    def survey(self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None) -> Iterator[Observation]:
+    def survey(
+        self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None, trail: Trail | None = None
+    ) -> Iterator[Observation]:
+        """A module is in memory as a whole, so it has no use for a trail."""
         for block in in_blocks(groups, _BLOCK_VALUES, full) if full else [groups]:
             stats = {group.sites[0]: Stats.empty(group.sites[0].reduction, full) for group in block}
 
@@ -171,11 +179,9 @@ class ModuleObserver:
             self._run(stats, self._batches[: most_tokens and -(-most_tokens // BATCH_TOKENS)], add)
             yield from ((group, [stats.pop(group.sites[0])]) for group in block)
 
-    def follow(self, groups: Sequence[Siblings], settled: dict[Site, Matrix]) -> Iterator[Observation]:
+    def follow(self, groups: Sequence[Siblings], settled: Settled, trail: Trail | None = None) -> Iterator[Observation]:
         """A module cannot be cut into segments, so every layer sees the float model's inputs."""
-        for observation in self.survey(groups, full=True):
-            yield observation
-            settled.clear()
+        return self.survey(groups, full=True)
 
     def effects(
         self, trials: Sequence[Collection[Site]], rounded: Callable[[Site], Matrix], tokens: int

@@ -1,6 +1,6 @@
 """What the solver needs from a model that is being run on calibration data."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,9 +8,11 @@ from ..algorithms.stats import Matrix, Stats
 from ..data.dataset import Data
 from ..site import Site, Target
 from ..solution import Siblings, Stream
+from ..work.spill import Activations, Spill
 from .text import Amount
 
 Observation = tuple[Siblings, list[Stats]]  # one `Stats` for each expert
+Settled = dict[Site, Callable[[], Matrix]]  # rounded weights, as `[outputs, inputs]`
 
 
 @dataclass
@@ -18,6 +20,17 @@ class Inputs:
     source: str
     batches: dict[str, list[Any]]  # by part
     encoder: str | None = None  # the part whose output is among the inputs of the other, batch for batch
+
+
+class Trail:
+    """For a walk through a model's segments: the groups that need no observing, and where activations are kept."""
+
+    def __init__(self, done: Collection[Siblings] = (), spill: Spill | None = None) -> None:
+        self.done, self.spill = done, spill
+
+    def steps(self, needed: range, live: Sequence[Activations], keys: Sequence[Hashable]) -> Iterator[int]:
+        """The segments to run so as to reach those that are `needed`. `keys` are all that `live` may come to hold."""
+        return iter(range(needed.stop))
 
 
 class Observer(Protocol):
@@ -32,13 +45,15 @@ class Observer(Protocol):
 
     def takes_adapter(self, site: Site) -> bool: ...
 
-    def survey(self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None) -> Iterator[Observation]:
+    def survey(
+        self, groups: Sequence[Siblings], full: bool, most_tokens: int | None = None, trail: Trail | None = None
+    ) -> Iterator[Observation]:
         """The float model's statistics: per channel, or with `full` the whole Hessian."""
 
-    def follow(self, groups: Sequence[Siblings], settled: dict[Site, Matrix]) -> Iterator[Observation]:
+    def follow(self, groups: Sequence[Siblings], settled: Settled, trail: Trail | None = None) -> Iterator[Observation]:
         """Full statistics, one group at a time, with the weights in `settled` in place of the float ones.
 
-        After each group the caller puts its rounded weights there, as `[outputs, inputs]`.
+        After each group the caller puts its rounded weights there.
         """
 
     def effects(
@@ -53,6 +68,9 @@ class Observing(Protocol):
     def inputs_for(self, target: Target, data: Data | None, amount: Amount, tokenizer: object) -> Inputs | None:
         """None for a model that takes no tokens and has no dataset."""
 
+    def samples_text(self, target: Target, data: Data | None, amount: Amount) -> bool:
+        """Whether `inputs_for` compiles the whole model, to have it write some of the text."""
+
     def observers(self, target: Target, sites: Collection[Site], inputs: Inputs | None) -> Sequence[Observer]: ...
 
     def gives_logits(self, target: Target, inputs: Inputs) -> bool: ...
@@ -60,7 +78,7 @@ class Observing(Protocol):
     def divergence(self, original: Target, result: Target, inputs: Inputs) -> float: ...
 
 
-def in_blocks(groups: Sequence[Siblings], budget: int, full: bool) -> Iterator[Collection[Siblings]]:
+def in_blocks(groups: Sequence[Siblings], budget: int, full: bool) -> Iterator[list[Siblings]]:
     """Runs of groups whose weights and statistics together hold about `budget` values."""
     block: list[Siblings] = []
     size = 0

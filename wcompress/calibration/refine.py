@@ -1,140 +1,186 @@
-"""Improves on the min/max solution, one group of siblings at a time."""
+"""Improves on min/max, one group of siblings at a time."""
 
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ..algorithms.layer import Method, Rounded, choose_factors, curvature_of, fitted_scheme, round_weight
+from ..algorithms.layer import Method, choose_factors, curvature_of, fitted_scheme, peak_of
 from ..algorithms.rotation import Turned
 from ..algorithms.stats import Matrix, Stats
-from ..primitives.engine import Engine
 from ..primitives.errors import WcompressWarning
+from ..primitives.formats import Scheme
 from ..site import Role, Site, Target
 from ..solution import Siblings, Solution
 from ..terminal import progress
-from .matrices import Assembly, rows_of
-from .observer import Observer
+from ..work.executor import InOrder
+from ..work.resources import Resources
+from .journal import Bookmark, Entry, Journal, Note
+from .matrices import as_rows, blocks_of
+from .observer import Observer, Settled, Trail
+from .rounding import Piece, Rounding, assembled
 from .turning import turned_groups
 
-_SLICE_VALUES = 1 << 23  # rows are independent, so a large weight is solved in slices
+_SAMPLED_ROWS = 2048  # of a group, for its balancing factors and tables
 _LOOKUP_SHARE = 0.5  # of the median input's energy: how much a tied embedding's lookup counts beside the head
+_UNREACHED = "got no usable input in calibration, and are rounded by their values alone"
+_STARVED = "saw too few tokens, so GPTQ is damped more or left out"
 
 
 class Refiner:
-    def __init__(self, target: Target, engine: Engine, method: Method, solution: Solution) -> None:
-        self._target, self._engine, self._method, self._solution = target, engine, method, solution
-        self._schemes = solution.schemes
+    def __init__(
+        self,
+        target: Target,
+        resources: Resources,
+        method: Method,
+        schemes: Mapping[Site, Scheme],
+        solution: Solution,
+        journal: Journal | None,
+    ) -> None:
+        self._target, self._resources, self._method, self._schemes = target, resources, method, schemes
+        self._solution, self._journal = solution, journal
         # Beside narrower weights, those in int8 have next to no error to win back.
-        coarse = [site for site, scheme in self._schemes.items() if not scheme.format.is_int8]
-        self._worthwhile = {site for site in coarse or self._schemes if solution.weights[site].layout.adjacent}
-        self._unreached: list[str] = []
-        self._starved: list[str] = []
+        coarse = [site for site, scheme in schemes.items() if not scheme.format.is_int8]
+        self._worthwhile = {site for site in coarse or schemes if site.layout(None).adjacent}
+        self._queue = InOrder(resources.executor)
+        self._turned: dict[Siblings, Turned] = {}
+        self._settled: Settled = {}
+        self._problems: dict[str, list[str]] = {_UNREACHED: [], _STARVED: [], "": []}
+        self._advance: Callable[[float], object] = lambda count: None
 
     def run(self, observers: Sequence[Observer], rotated: Sequence[bool]) -> None:
-        with progress("Refining", sum(site.count for site in self._worthwhile)) as advance:
+        """Adds the weights that are worth it to the solution."""
+        with progress("Refining", sum(site.count for site in self._worthwhile)) as self._advance:
             for observer, rotates in zip(observers, rotated, strict=True):
-                self._refine_part(observer, self._rotation(observer) if rotates else {}, advance)
-            for site in self._solution.weights:  # embeddings, convolutions, and what lies inside If and Loop
-                if site in self._worthwhile and site not in self._solution.methods:
-                    self._refine(Siblings((site,), rescalable=False), [None], None, lambda site: False, None)
-                    advance(site.count)
-        for names, problem in (
-            (self._unreached, "got no usable input in calibration, and are rounded by their values alone"),
-            (self._starved, "saw too few tokens, so GPTQ is damped more or left out"),
-        ):
-            if names:
+                if rotates and (stream := observer.stream()):
+                    self._turned |= turned_groups(stream)
+                    self._solution.rotations[stream] = self._turned[stream.writers[0]].turn
+                self._refine_part(observer)
+            for site in self._schemes:  # embeddings, convolutions, and what lies inside If and Loop
+                group = Siblings((site,), rescalable=False)
+                if site in self._worthwhile and site not in self._solution.weights and not self._resumed(group):
+                    self._submit(group, [None], lambda site: False)
+            self._queue.drain()
+        for problem in (_UNREACHED, _STARVED):
+            if names := self._problems[problem]:
                 message = f"{len(names)} weights {problem} (first: {names[0]})."
                 warnings.warn(message, WcompressWarning, stacklevel=2)
 
-    def _refine_part(
-        self, observer: Observer, rotation: Mapping[Siblings, Turned], advance: Callable[[float], object]
-    ) -> None:
-        groups = [group for group in observer.groups if group in rotation or self._worthwhile.intersection(group.sites)]
-        settled: dict[Site, Matrix] | None = None
+    def _refine_part(self, observer: Observer) -> None:
+        groups = [g for g in observer.groups if g in self._turned or self._worthwhile.intersection(g.sites)]
+        done = set(filter(self._resumed, groups))
+        if len(done) == len(groups):
+            return
+        trail = Trail(done, self._resources.spill)
+        if self._journal is not None:
+            trail = Bookmark(done, trail.spill, self._journal.path(groups[0], ".mark"), self._queue.drain)
         observations: Iterator[tuple[Siblings, Sequence[Stats | None]]]
         if not observer.has_data:
-            observations = ((group, [None] * group.experts) for group in groups)
+            observations = ((group, [None] * group.experts) for group in groups if group not in done)
         elif self._method.gptq:
-            observations = observer.follow(groups, settled := {})
+            observations = observer.follow(groups, self._settled, trail)
         else:
-            observations = observer.survey(groups, full=False)
+            observations = observer.survey(groups, full=False, trail=trail)
         for group, stats in observations:
-            self._refine(group, self._usable(group, stats), rotation.get(group), observer.takes_adapter, settled)
-            advance(sum(site.count for site in self._worthwhile.intersection(group.sites)))
+            self._submit(group, stats, observer.takes_adapter)
+            del stats  # a Hessian, which must not wait beside the next one
+            if self._method.gptq:  # the next group's input depends on this one's result
+                self._queue.drain()
+        self._queue.drain()
 
-    def _usable(self, group: Siblings, stats: Sequence[Stats | None]) -> list[Stats | None]:
-        names = [site.name for site in group.sites]
-        if any(each is not None and not each.usable for each in stats):
-            self._unreached += names
-        elif any(each and each.is_starved for each in stats):
-            self._starved += names
-        return [each if each is not None and each.usable else None for each in stats]
-
-    def _refine(
-        self,
-        group: Siblings,
-        stats: Sequence[Stats | None],
-        turned: Turned | None,
-        takes_adapter: Callable[[Site], bool],
-        settled: dict[Site, Matrix] | None,
-    ) -> None:
-        schemes, solution = [self._schemes[site] for site in group.sites], self._solution
-        weights = [rows_of(self._target, site) for site in group.sites]
+    def _submit(self, group: Siblings, seen: Sequence[Stats | None], takes_adapter: Callable[[Site], bool]) -> None:
+        stats, turned = [each if each and each.usable else None for each in seen], self._turned.get(group)
+        schemes = [self._schemes[site] for site in group.sites]
+        blocks = [blocks_of(self._target, site, group.experts) for site in group.sites]
+        step = max(1, sum(site.count // site.reduction for site in group.sites) // _SAMPLED_ROWS)
+        samples = [np.concatenate([_sample(block.rows, step, turned) for block in own]) for own in blocks]
         factors = None
-        if group.rescalable:
-            weights = [weight.astype(np.float32, copy=False) for weight in weights]
-            if turned is not None:
-                weights, stats = list(map(turned.weight, weights)), [stats[0] and turned.stats(stats[0])]
-            if self._method.balance:
-                factors = choose_factors(self._engine, weights, schemes, stats[0], self._method, group.foldable)
-        if factors is not None:
-            solution.factors[group] = factors
+        if turned is not None:
+            stats = [stats[0] and turned.stats(stats[0])]
+        if group.rescalable and self._method.balance:
+            peak = max(peak_of(block.rows) for own in blocks for block in own) if step > 1 and not turned else 0.0
+            engine = self._resources.engine
+            factors = choose_factors(engine, samples, schemes, stats[0], self._method, group.foldable, peak)
         # GPTQ moves a weight to suit one input, which would harm any other consumer. But a tied embedding's
         # lookup asks only that the weight stay near, and errors in the head matter more.
-        own, tied = group.rescalable or group.experts > 1, group.sites[0].role == Role.EMBEDDING
+        tied = group.sites[0].role == Role.EMBEDDING
         stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
-        curvatures = [curvature_of(each, factors) if each and (own or tied) else None for each in stats]
-        for index, (site, weight, scheme) in enumerate(zip(group.sites, weights, schemes, strict=True)):
+        curvatures = [curvature_of(each, factors) if each and (_is_own(group) or tied) else None for each in stats]
+        stats = [each and replace(each, hessian=None) for each in stats]
+        tasks = []
+        for index, site in enumerate(group.sites):
             method = self._method if takes_adapter(site) else replace(self._method, adapter_rank=0)
-            scheme = fitted_scheme(weight, scheme, factors, stats[0] if group.experts == 1 else None)
-            assembly, used, values = Assembly(site, scheme), dict[str, None](), []
-            sums = np.zeros(2)
-            for rows, each, curvature in zip(np.split(weight, group.experts), stats, curvatures, strict=True):
-                for piece in _slices(rows, whole=method.adapter_rank > 0):
-                    part = each and each.of_weight(index, piece)
-                    rounded = round_weight(self._engine, rows[piece], scheme, factors, part, curvature, method)
-                    assembly.add(rounded)
-                    sums += rounded.error
-                    used |= dict.fromkeys(rounded.used)
-                    if rounded.adapter is not None:
-                        solution.adapters[site] = rounded.adapter
-                    if settled is not None and own:
-                        values.append(_as_original(rounded, factors))
-            solution.weights[site] = assembly.quantized()
-            solution.errors[site] = math.sqrt(sums[0] / (sums[1] or 1))
-            solution.methods[site] = (
-                ("rotate",) * (turned is not None) + ("balance",) * (factors is not None) + tuple(used)
-            )
-            if settled is not None and values:
-                settled[site] = np.concatenate(values) if turned is None else turned.undone(np.concatenate(values))
+            scheme = fitted_scheme(samples[index], schemes[index], factors, stats[0] if group.experts == 1 else None)
+            for rows, expert, place in blocks[index]:
+                own = (each := stats[expert]) and each.of_weight(index, place)
+                tasks.append(Rounding(rows, scheme, method, turned, factors, own, curvatures[expert]))
+        self._queue.add(tasks, partial(self._finish, group, list(map(len, blocks)), factors, _problem(seen)))
+
+    def _finish(
+        self, group: Siblings, counts: list[int], factors: Matrix | None, problem: str, results: list[list[Piece]]
+    ) -> None:
+        notes, remaining = [], iter(results)
+        before = ("rotate",) * (group in self._turned) + ("balance",) * (factors is not None)
+        for site, count in zip(group.sites, counts, strict=True):
+            pieces = [piece for _ in range(count) for piece in next(remaining)]
+            used = dict.fromkeys(step for piece in pieces for step in piece.used)
+            missed, energy = np.sum([piece.error for piece in pieces], 0)
+            error, quantized = math.sqrt(missed / (energy or 1)), assembled(site, [piece.quantized for piece in pieces])
+            self._solution.add(site, quantized, error)
             self._target.release(site)
+            notes.append(Note(quantized.format, (*before, *used), error, pieces[0].adapter))
+        entry = Entry(notes, factors, problem)
+        if self._journal is not None:
+            self._journal.write(group, entry)
+        self._enter(group, entry)
 
-    def _rotation(self, observer: Observer) -> dict[Siblings, Turned]:
-        if (stream := observer.stream()) is None:
-            return {}
-        turned = turned_groups(stream)
-        self._solution.rotations[stream] = turned[stream.writers[0]].turn
-        return turned
+    def _resumed(self, group: Siblings) -> bool:
+        solution = self._solution
+        if self._journal is None or solution.shelf is None or (entry := self._journal.read(group)) is None:
+            return False
+        for site, note in zip(group.sites, entry.notes, strict=True):
+            solution.weights[site], solution.errors[site] = solution.shelf.get(site, note.format), note.error
+        self._enter(group, entry)
+        return True
+
+    def _enter(self, group: Siblings, entry: Entry) -> None:
+        if entry.factors is not None:
+            self._solution.factors[group] = entry.factors
+        for site, note in zip(group.sites, entry.notes, strict=True):
+            self._solution.methods[site] = note.methods
+            if note.adapter is not None:
+                self._solution.adapters[site] = note.adapter
+            if self._method.gptq and _is_own(group):
+                self._settled[site] = partial(
+                    _as_original, self._solution, site, entry.factors, self._turned.get(group)
+                )
+        self._problems[entry.problem] += [site.name for site in group.sites]
+        self._advance(sum(site.count for site in self._worthwhile.intersection(group.sites)))
 
 
-def _slices(rows: np.ndarray, whole: bool) -> list[slice]:
-    step = len(rows) if whole else max(2, _SLICE_VALUES // rows.shape[1])
-    return [slice(start, start + step) for start in range(0, len(rows), step)]
+def _is_own(group: Siblings) -> bool:
+    return group.rescalable or group.experts > 1
 
 
-def _as_original(rounded: Rounded, factors: Matrix | None) -> Matrix:
-    """What the rounded weight amounts to, on the input as it was before balancing."""
-    return (rounded.values() if factors is None else rounded.values() / factors[:, None]).T
+def _sample(rows: np.ndarray, step: int, turned: Turned | None) -> Matrix:
+    return np.ascontiguousarray(rows[::step], np.float32) if turned is None else turned.weight(rows, np.s_[::step])
+
+
+def _problem(stats: Sequence[Stats | None]) -> str:
+    if any(each is not None and not each.usable for each in stats):
+        return _UNREACHED
+    return _STARVED if any(each and each.is_starved for each in stats) else ""
+
+
+def _as_original(solution: Solution, site: Site, factors: Matrix | None, turned: Turned | None) -> Matrix:
+    """What the rounded weight amounts to, on the input as it was before rotating and balancing."""
+    values = as_rows(site, solution.weights[site].decompress())
+    if solution.shelf is not None:
+        solution.shelf.release()
+    if adapter := solution.adapters.get(site):
+        values = values + adapter.up @ adapter.down
+    values = values if factors is None else values / factors
+    return values if turned is None else turned.undone(values)

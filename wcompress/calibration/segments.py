@@ -1,6 +1,6 @@
 """Cuts a graph into segments that run one after another, so that only one is ever compiled."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..running.feeds import dtype_of, shape_of
 from ..running.runner import compiled_request, runtime_errors
 
 Tensors = dict[Hashable, NDArray[Any]]
+Live = MutableMapping[Hashable, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Run:
                     model.remove_parameter(parameter)
         self._request = model and compiled_request(model)
 
-    def __call__(self, tensors: Tensors, weights: Tensors) -> None:
+    def __call__(self, tensors: Live, weights: Tensors) -> None:
         if self._request is not None:
             inputs = [tensors[key] if key in tensors else weights[key] for key in self._inputs]
             with runtime_errors("run the model on the calibration data"):
@@ -136,6 +137,6 @@ def last_uses(segments: Sequence[Segment], observed: Sequence[Sequence[Hashable]
     return last
 
 
-def forget(tensors: Tensors, uses: dict[Hashable, float], now: float) -> None:
+def forget(tensors: Live, uses: dict[Hashable, float], now: float) -> None:
     for key in [key for key in tensors if uses.get(key, -1) <= now]:
         del tensors[key]

@@ -2,17 +2,17 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import openvino as ov
 
 from ..archive.packing import check_archive_output, folder_for, pack
 from ..calibration.method import Effort, MethodOptions
 from ..data.dataset import open_dataset
 from ..files.output import check_output, write_folder
+from ..files.pages import mapped
 from ..files.source import ModelFiles, names_archive, open_source
 from ..graph.target import GraphTarget
 from ..hardware import HARDWARE
@@ -29,6 +29,10 @@ from ..record.file import Record, versions, write_record
 from ..record.page import check_page, write_page
 from ..report import Curve
 from ..terminal import size_text
+from ..work.encoding import digest
+from ..work.folder import WorkFolder
+from ..work.resources import Disk, Resources
+from .resources import max_memory, open_executor, open_work_folder, work_folder_of
 
 _WIDTHS = ("int8", "int4", *(name for name, fmt in FORMATS.items() if fmt.table is not None))
 _RULE = re.compile(r"(?P<pattern>.+)=\s*(?P<mode>[\w-]+)\s*(:\s*(?P<size>-?\d+)\s*)?", re.DOTALL)
@@ -57,9 +61,15 @@ class Written:
 def run(args: Namespace) -> Plan | Curve | Written:
     request = _checked(args)
     engine = Engine.open(keeps_outputs=True, backend=args.backend, device=args.device, threads=args.threads)
-    with open_source(args.source, args.task, args.trust_remote_code) as source:
-        parts = source.read()
-        job = Job(GraphTarget(parts, source.folder, args.trust_remote_code), engine, request)
+    with (
+        open_executor(args, engine) as executor,
+        open_work_folder(args) as work,
+        open_source(args.source, args.task, args.trust_remote_code, work.scratch) as source,
+    ):
+        target = GraphTarget(source.read(), source.folder, args.trust_remote_code)
+        disk = Disk(work, max_memory(args), cache(partial(_digest_of, source, target)))
+        job = Job(target, engine, request, Resources(engine, executor, disk))
+        job.check_memory("--report" if args.report else "--evaluate" if args.evaluate else None, not args.dry_run)
         if args.dry_run:
             plan = job.plan()
             if args.save_plan:
@@ -72,21 +82,29 @@ def run(args: Namespace) -> Plan | Curve | Written:
         if args.save_plan:
             Plan(record.report.weights).save(args.save_plan)
         with folder_for(args.output) as folder:
-            record, size = _write(record, source, parts, folder, args)
+            record, size = _write(record, source, target, folder, work, args)
     if args.report:
         write_page(args.report, record)
     return Written(record, args.output, size, args.report)
 
 
+def _digest_of(source: ModelFiles, target: GraphTarget) -> str:
+    """The files give the graphs, and the constants their values, wherever those are stored."""
+    return digest(chain(map(mapped, source.parts.values()), target.constants()))
+
+
 def _write(
-    record: Record, source: ModelFiles, parts: Mapping[str, ov.Model], folder: Path, args: Namespace
+    record: Record, source: ModelFiles, target: GraphTarget, folder: Path, work: WorkFolder, args: Namespace
 ) -> tuple[Record, int]:
     """The record as it ends up, and the output's size. The output is written even if evaluating it fails."""
 
     def add_record(draft: ModelFiles) -> None:
         write_record(draft.folder or folder, replace(record, file_bytes=draft.size))
+        work.claim(draft.folder or folder)
 
-    written = write_folder(folder, source, parts, record.report, args.trust_remote_code, add_record)
+    written = write_folder(
+        folder, source, target.parts, record.report, args.trust_remote_code, add_record, target.shelf
+    )
     record, size = replace(record, file_bytes=written.size), written.size
     try:
         if args.evaluate or args.report:
@@ -139,6 +157,7 @@ def _checked(args: Namespace) -> Request:
     )
     request = Request.checked(options, _method(args), args.plan, args.sweep)
     _check_outputs(args)
+    max_memory(args)
     if args.eval_dataset and not (args.evaluate or args.report):
         raise WcompressError("--eval-dataset is for --evaluate and --report. Pass one of them too.")
     for named in filter(None, (_dataset(args), args.eval_dataset)):
@@ -155,7 +174,9 @@ def _check_outputs(args: Namespace) -> None:
             if getattr(args, flag):
                 raise WcompressError(f"{writes_none} writes no model, so --{flag.replace('_', '-')} cannot go with it.")
     else:
-        (check_archive_output if names_archive(args.output) else check_output)(args.output, args.source, args.force)
+        (check_archive_output if names_archive(args.output) else check_output)(
+            args.output, args.source, args.force or work_folder_of(args).owns_output
+        )
         if args.save_plan and args.save_plan.resolve().is_relative_to(args.output.resolve()):
             raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
     if args.save_plan and args.save_plan.exists():

@@ -38,15 +38,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = None
         return 141
     except (WcompressError, OSError) as error:
-        _say("error", error)
+        _say("error", _with_notes(str(error), error))
         return 1
-    except MemoryError:
-        _say("error", "Out of memory.")
+    except MemoryError as error:
+        _say("error", _with_notes("Out of memory.", error))
         return 1
-    except KeyboardInterrupt:
-        _say("error", "Interrupted.")
+    except KeyboardInterrupt as error:
+        _say("error", _with_notes("Interrupted.", error))
         return 130
     return 0
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    return " ".join([message, *getattr(error, "__notes__", ())])
 
 
 def _say(kind: str, message: object) -> None:

@@ -114,6 +114,11 @@ def _compress(parser: ArgumentParser) -> None:
     engine.add_argument("--backend", help=_BACKENDS)
     engine.add_argument("--device", help="an OpenVINO device (CPU, GPU, GPU.1, AUTO), or one of Torch's (cuda, xpu)")
     engine.add_argument("--threads", type=int, metavar="N", help="default: the cores that the process may use")
+    engine.add_argument("--ray-address", metavar="HOST:PORT", help="solve the weights on this running Ray cluster")
+    engine.add_argument("--max-memory", metavar="SIZE", help="such as 4GB; past it, activations go to disk")
+    engine.add_argument(
+        "--work-dir", type=Path, metavar="DIR", help="where to keep the work (default: beside the output)"
+    )
 
 
 def _inspect(parser: ArgumentParser) -> None:

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -28,6 +30,14 @@ def staged(path: Path) -> Iterator[Path]:
                 draft.replace(path)
     except OSError as error:
         raise WcompressError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a killed process left beside `path`."""
+    draft = re.compile(rf"\.{re.escape(path.name)}\.\w+\.partial")
+    for folder in path.parent.glob(".*.partial"):
+        if draft.fullmatch(folder.name):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

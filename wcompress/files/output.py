@@ -13,8 +13,10 @@ from ..integrations.optimum_config import config_of
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..recipe import KEEP
 from ..report import Report
+from ..work.shelf import Shelf
 from .atomic import staged
 from .source import MODEL_SUFFIXES, ModelFiles, is_tokenizer, last_line
+from .streamed import save_ir, save_onto
 
 _FLOAT_WEIGHTS = (
     *MODEL_SUFFIXES,
@@ -53,8 +55,9 @@ def write_folder(
     report: Report,
     trust_remote_code: bool,
     finish: Callable[[ModelFiles], object],
+    shelf: Shelf | None = None,
 ) -> ModelFiles:
-    """`finish` may add to the folder before it takes its place."""
+    """`finish` may add to the folder before it takes its place. A part whose weights are on `shelf` is used up."""
     names = {part: _name_in_output(source, file) for part, file in source.parts.items()}
     with staged(output) as draft:
         draft.mkdir()
@@ -63,7 +66,10 @@ def write_folder(
             shutil.copyfile(file, draft / name)
         for part, model in parts.items():
             try:
-                save_ir(model, draft / names[part])
+                if shelf is not None and part in shelf.bins:
+                    save_onto(model, draft / names[part], shelf.bins[part])
+                else:
+                    save_ir(model, draft / names[part])
             except RuntimeError as error:
                 free = shutil.disk_usage(draft).free // 1_000_000
                 raise WcompressError(f"Cannot write {output} ({free} MB free): {last_line(error)}.") from None
@@ -75,11 +81,6 @@ def write_folder(
         _add_tokenizer_ir(draft, parts, trust_remote_code)
         finish(ModelFiles({part: draft / name for part, name in names.items()}, draft))
     return ModelFiles({part: output / name for part, name in names.items()}, output)
-
-
-def save_ir(model: ov.Model, xml: Path) -> None:
-    """The files of `ov.save_model(compress_to_fp16=False)`, without the copy of the graph that it makes first."""
-    ov.serialize(model, xml, xml.with_suffix(".bin"))
 
 
 def _name_in_output(source: ModelFiles, file: Path) -> Path:

@@ -12,6 +12,7 @@ import openvino as ov
 from ..integrations.hub import export_model
 from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import WcompressError
+from .links import link, links_of
 
 MODEL_SUFFIXES = (".xml", ".onnx", ".tflite", ".pb", ".pdmodel")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -24,23 +25,32 @@ class ModelFiles:
     folder: Path | None  # holds the configs and the tokenizer
 
     def read(self) -> dict[str, ov.Model]:
-        return {name: read_model(path) for name, path in self.parts.items()}
+        models = {name: read_model(path) for name, path in self.parts.items()}
+        for name, path in self.parts.items():
+            link(models[name], links_of(path))
+        return models
 
     @property
     def size(self) -> int:
         """Of the weights' files."""
         files = (weights_of(path) if path.suffix.lower() == ".xml" else path for path in self.parts.values())
-        return sum(file.stat().st_size for file in files if file.exists())
+        linked = {span for path in self.parts.values() for span in links_of(path)}
+        return sum(file.stat().st_size for file in files if file.exists()) + sum(span.size for span in linked)
 
 
 @contextmanager
-def open_source(source: str | Path, task: str | None = None, trust_remote_code: bool = False) -> Iterator[ModelFiles]:
-    """The model's files. What is not yet an OpenVINO model is exported to a temporary folder."""
+def open_source(
+    source: str | Path, task: str | None = None, trust_remote_code: bool = False, scratch: Path | None = None
+) -> Iterator[ModelFiles]:
+    """The model's files. What is not yet an OpenVINO model is exported to a temporary folder.
+
+    That lies in `scratch`, if it is given, and the weights then stay in the checkpoint: only `read` finds them.
+    """
     path = Path(source).expanduser()
     if names_archive(path):
         from ..archive.unpacking import unpacked
 
-        with unpacked(path) as folder, open_source(folder, task, trust_remote_code) as files:
+        with unpacked(path, scratch) as folder, open_source(folder, task, trust_remote_code, scratch) as files:
             yield files
         return
     if found := _local(path):
@@ -52,8 +62,10 @@ def open_source(source: str | Path, task: str | None = None, trust_remote_code: 
         raise WcompressError(f"{source} holds no model: no .xml, .onnx or .tflite file, and no config.json.")
     if not path.is_dir() and (path.suffix.lower() in MODEL_SUFFIXES or not _HUB_ID.fullmatch(str(source))):
         raise WcompressError(f"There is no file or folder {source}.")
-    with tempfile.TemporaryDirectory(prefix="wcompress-") as work:
-        export_model(str(path if path.is_dir() else source), Path(work), task, trust_remote_code)
+    with tempfile.TemporaryDirectory(prefix="wcompress-", dir=scratch) as work:
+        export_model(
+            str(path if path.is_dir() else source), Path(work), task, trust_remote_code, links=scratch is not None
+        )
         yield folder_files(Path(work))
 
 

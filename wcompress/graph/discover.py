@@ -7,7 +7,7 @@ import openvino as ov
 
 from ..site import Operation, Role, Site, weight_like
 from .compressed import compressed_weight
-from .nodes import FLOAT_NAMES, all_nodes, producers, reachable, type_name
+from .nodes import FLOAT_NAMES, JOINED, all_nodes, producers, reachable, type_name
 from .uses import RESHAPES, Use, uses_of
 
 _SCORING = ("Softmax", "LogSoftmax", "Sigmoid", "Convert", "Add", "Subtract", "Multiply", "Divide", "Select", *RESHAPES)
@@ -22,6 +22,20 @@ class Anchor:
     uses: list[Use]
     stored_in: frozenset[int]  # the constants whose bytes the site counts
 
+    @property
+    def slabs(self) -> list[ov.Node]:
+        return _slabs(self.constant)
+
+
+def _slabs(weight: ov.Node) -> list[ov.Node]:
+    return producers(weight) if weight.get_type_name() == "Concat" else [weight]
+
+
+def _is_joined(concat: ov.Node) -> bool:
+    """As the export leaves a stack of experts, whose matrices lie apart in the checkpoint."""
+    is_marked = concat.get_friendly_name().endswith(JOINED) and concat.get_attributes()["axis"] == 0
+    return is_marked and all(node.get_type_name() == "Constant" for node in producers(concat))
+
 
 def discover(model: ov.Model) -> list[tuple[Site, Anchor]]:
     """The weights, in the order of their first consumers."""
@@ -30,9 +44,11 @@ def discover(model: ov.Model) -> list[tuple[Site, Anchor]]:
     constants = [node for node, kind in zip(nodes, kinds, strict=True) if kind == "Constant"]
     types = [type_name(constant) for constant in constants]
     found = [pair for c, t in zip(constants, types, strict=True) if t != "i64" and (pair := _compressed_site(c))]
-    scales = {key for _, anchor in found for key in anchor.stored_in - {anchor.constant.get_instance_id()}}
+    joined = (node for node, kind in zip(nodes, kinds, strict=True) if kind == "Concat" and _is_joined(node))
+    found += [pair for node in joined if type_name(node) in FLOAT_NAMES and (pair := _float_site(node))]
+    claimed = {key for _, anchor in found for key in anchor.stored_in - {anchor.constant.get_instance_id()}}
     found += [pair for c, t in zip(constants, types, strict=True) if t in FLOAT_NAMES and (pair := _float_site(c))]
-    found = [(site, anchor) for site, anchor in found if anchor.constant.get_instance_id() not in scales]
+    found = [(site, anchor) for site, anchor in found if anchor.constant.get_instance_id() not in claimed]
 
     position = {node.get_instance_id(): index for index, node in enumerate(nodes)}
 
@@ -78,9 +94,9 @@ def _float_site(constant: ov.Node) -> tuple[Site, Anchor] | None:
     multiplied = any(use.axes or use.consumer.get_type_name() == "MatMul" for use in readers)
     if not readers or not (multiplied or weight_like(shape)):
         return None
-    precision = FLOAT_NAMES[type_name(constant)]
-    site = _site(constant, readers, precision, constant.get_byte_size(), _obstacle(readers, precision))
-    return site, Anchor(constant, uses, frozenset([constant.get_instance_id()]))
+    precision, slabs = FLOAT_NAMES[type_name(constant)], _slabs(constant)
+    site = _site(constant, readers, precision, sum(s.get_byte_size() for s in slabs), _obstacle(readers, precision))
+    return site, Anchor(constant, uses, frozenset(slab.get_instance_id() for slab in slabs))
 
 
 def _obstacle(uses: list[Use], precision: str) -> str | None:

@@ -5,7 +5,7 @@ codes -> Convert f16 -> Subtract(zero points) -> Multiply(scales) -> Reshape -> 
 A codebook is gathered by the codes in place of the first Convert.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,12 @@ from ..primitives.layout import Layout, Shape
 from ..primitives.packing import pack
 from ..primitives.quantized import Quantized
 from ..primitives.scales import as_stored
+from ..work.shelf import CODES, SCALE, ZERO_POINT
 from .discover import Anchor
 from .nodes import type_name
 
 Rewiring = tuple[ov.Input, ov.Output]
+Keeper = Callable[[str, NDArray[Any]], NDArray[np.uint8]]
 
 _FIRST_AXIS = np.array(0, np.int64)
 
@@ -61,10 +63,12 @@ def _result_of(shape_of: ov.Node) -> NDArray[Any]:
     return np.array(shape_of.input(0).get_shape(), shape_of.get_element_type().to_dtype())
 
 
-def decompression(anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None) -> list[Rewiring]:
+def decompression(
+    anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None, keep: Keeper | None
+) -> list[Rewiring]:
     """New nodes for one weight, and the inputs that must be moved to them. The graph is not yet changed.
 
-    If the codes were written straight into `buffer`, the model keeps that.
+    If the codes were written straight into `buffer`, the model keeps that. `keep` puts the large constants on disk.
     """
     name, fmt, layout = anchor.constant.get_friendly_name(), quantized.format, quantized.layout
 
@@ -77,11 +81,16 @@ def decompression(anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None
             source if type_name(source) == to else named(_create("Convert", [source], {"destination_type": to}), suffix)
         )
 
+    def large(kind: str, type_: str, shape: Shape, data: NDArray[Any]) -> ov.Node:
+        if keep is None:
+            return _stored(type_, shape, data)
+        return Constant(ov.Tensor(keep(kind, data), ov.Shape(shape), getattr(ov.Type, type_)), shared_memory=True)
+
     in_place = buffer is not None and np.may_share_memory(quantized.codes, bytes_of(buffer))
     codes = (
         Constant(buffer, shared_memory=True)
         if in_place
-        else _stored(fmt.storage, layout.grouped_shape, quantized.codes)
+        else large(CODES, fmt.storage, layout.grouped_shape, quantized.codes)
     )
     weight = named(codes, "")
     if fmt.table_type:
@@ -99,12 +108,12 @@ def decompression(anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None
         zero_point = (
             _stored("i8", (), np.array(fmt.offset, np.int8))
             if fmt.offset
-            else _stored(fmt.storage, layout.scale_shape, pack(quantized.zero_point, fmt))
+            else large(ZERO_POINT, fmt.storage, layout.scale_shape, pack(quantized.zero_point, fmt))
         )
         zero_point = converted(named(zero_point, "/zero_point"), "f16", "/zero_point/convert")
         weight = named(_create("Subtract", [weight, zero_point], {"auto_broadcast": "NUMPY"}), "/subtract")
     scales, unit = as_stored(quantized.scale, fmt)
-    scale = named(_stored(fmt.scale_type, layout.scale_shape, scales), "/scale")
+    scale = named(large(SCALE, fmt.scale_type, layout.scale_shape, scales), "/scale")
     if unit is not None:
         factors = [
             converted(scale, "f32", "/scale/f32"),

@@ -8,6 +8,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 FLOAT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
+JOINED = "/joined"  # ends the name of a Concat of constants that is one weight
 BODY_OWNERS = ("If", "Loop", "TensorIterator")
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,17 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from ..files.pages import MappedFiles
 from ..plan import Weight
 from ..primitives.formats import Scheme
 from ..recipe import KEEP
 from ..site import Operation, Site, with_unique_names
 from ..solution import Solution
 from ..version import __version__
+from ..work.shelf import Shelf
 from . import emit
 from .discover import discover
 from .nodes import all_nodes, consumers, producers, reachable, values_of
-from .pages import MappedFiles
 from .rewrite import Editor, editing
 from .structure import Structure
 
@@ -39,6 +41,7 @@ class GraphTarget:
         self._anchors = {site: anchor for site, (_, anchor) in zip(self.sites, found, strict=True)}
         self._codes: dict[Site, ov.Tensor] = {}
         self._mapped = MappedFiles()
+        self.shelf: Shelf | None = None  # once it holds the models' compressed weights
 
     def _in_part(self, site: Site, part: str) -> Site:
         if len(self.parts) == 1:
@@ -59,10 +62,21 @@ class GraphTarget:
         return {after[key].get_friendly_name() for key in after.keys() & before.keys()}
 
     def read(self, site: Site) -> NDArray[Any]:
-        return values_of(self._anchors[site].constant).reshape(site.shape)
+        slabs = self.slabs(site)
+        return (np.concatenate(slabs) if slabs[1:] else slabs[0]).reshape(site.shape)
+
+    def slabs(self, site: Site) -> list[NDArray[Any]]:
+        return list(map(values_of, self._anchors[site].slabs))
 
     def release(self, site: Site) -> None:
-        self._mapped.release(self.read(site))
+        for slab in self.slabs(site):
+            self._mapped.release(slab)
+
+    def constants(self) -> Iterator[NDArray[Any]]:
+        """The data of each, whose pages are given back once the next is asked for."""
+        for data in (node.data for node in self._nodes() if node.get_type_name() == "Constant"):
+            yield data
+            self._mapped.release(data)
 
     def code_buffer(self, site: Site, scheme: Scheme) -> NDArray[np.uint8]:
         self._codes[site] = emit.code_tensor(scheme.format, site.layout(scheme).grouped_shape)
@@ -103,7 +117,9 @@ class GraphTarget:
         with editing(keep=False) as editor:
             self._rewrite(editor, solution)
             clones = {part: model.clone() for part, model in self.parts.items()}
-        return GraphTarget(clones)
+        preview = GraphTarget(clones)
+        preview.shelf = solution.shelf
+        return preview
 
     def _rewrite(self, editor: Editor, solution: Solution) -> None:
         # Balancing changes the scales of earlier weights, and must do so anew each time.
@@ -111,8 +127,11 @@ class GraphTarget:
         for part in self.parts if solution.factors or solution.rotations or solution.adapters else ():
             self.structure(part, solution.weights).rewrite(editor, solution)
         for site, quantized in solution.weights.items():
-            for port, source in emit.decompression(self._anchors[site], quantized, self._codes.pop(site, None)):
+            keep = partial(solution.shelf.stored, site) if solution.shelf else None
+            for port, source in emit.decompression(self._anchors[site], quantized, self._codes.pop(site, None), keep):
                 editor.move(port, source)
+            if solution.shelf is not None:
+                solution.shelf.release()
 
     def emit(self, solution: Solution, outcome: Sequence[Weight], effort: str) -> None:
         with editing() as editor:
@@ -120,6 +139,7 @@ class GraphTarget:
         for part in {site.part for site in solution.weights}:
             weights = [weight for site, weight in zip(self.sites, outcome, strict=True) if site.part == part]
             _record(self.parts[part], weights, effort)
+        self.shelf = solution.shelf
         self._anchors.clear()  # they hold the float weights
 
 

@@ -1,7 +1,11 @@
 """The exporting process. hub.py starts it."""
 
+import gc
 import json
+import os
 import sys
+import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 from ..files.text import read_config
@@ -18,16 +22,19 @@ _GENERATING = {
 }
 
 
-def model(source: str, output: str, task: str, trust_remote_code: bool) -> None:
+def model(source: str, output: str, task: str, trust_remote_code: bool, links: bool = False) -> None:
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
 
+    from .mapped import leaving_weights_mapped
+
     if task == "auto" and Path(source).is_dir():  # optimum finds the task only of models on the hub
         task = _task_of(Path(source), trust_remote_code)
-    # An empty config keeps the checkpoint's own float type. With none at all, large models are exported as int8.
-    main_export(
-        source, Path(output), task, ov_config=OVConfig(), convert_tokenizer=True, trust_remote_code=trust_remote_code
-    )
+    config = OVConfig()  # it keeps the checkpoint's own float type; with none, large models are exported as int8
+    with leaving_weights_mapped(source) if links else nullcontext():
+        main_export(
+            source, Path(output), task, ov_config=config, convert_tokenizer=True, trust_remote_code=trust_remote_code
+        )
 
 
 def _task_of(folder: Path, trust_remote_code: bool) -> str:
@@ -73,10 +80,18 @@ def _explained(error: Exception) -> str:
     return f"{type(error).__name__}: {message[:600]}"
 
 
+def _end_with_the_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     block_telemetry()
+    gc.set_threshold(200_000)  # imports make millions of objects, and next to no garbage
     job, *arguments = json.loads(sys.argv[1])
     try:
         (model if job == "model" else tokenizer)(*arguments)
     except Exception as error:
         sys.exit(f"\n{FAILURE}{_explained(error)}")
+    os._exit(0)  # taking Torch and the model apart would take seconds

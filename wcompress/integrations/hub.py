@@ -21,13 +21,14 @@ def can_export() -> bool:
     return bool(find_spec("optimum") and find_spec("optimum.intel"))
 
 
-def export_model(source: str, output: Path, task: str | None, trust_remote_code: bool) -> None:
+def export_model(source: str, output: Path, task: str | None, trust_remote_code: bool, links: bool = False) -> None:
+    """With `links`, the weights stay in the checkpoint's files."""
     if not can_export():
         raise WcompressError(
             f"{source} is not an OpenVINO model here, and exporting it from Hugging Face needs optimum-intel. "
             "Install wcompress with its 'hf' extra: wcompress[hf]."
         )
-    _run(f"export {source}", "model", source, str(output), task or "auto", trust_remote_code)
+    _run(f"export {source}", "model", source, str(output), task or "auto", trust_remote_code, links)
 
 
 def export_tokenizer(folder: Path, generates: bool, trust_remote_code: bool) -> None:
@@ -43,7 +44,7 @@ def _run(what: str, *arguments: object) -> None:
         activity(f"{what[0].upper()}{what[1:]}") as show,
         subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # it ends when this process does, however that happens
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -57,6 +58,7 @@ def _run(what: str, *arguments: object) -> None:
                     failure = line.partition(FAILURE)[2]
                 elif "%|" in line:  # a download's own bar, with its time left
                     show(line)
+            process.wait()
         except BaseException:
             process.kill()
             raise

@@ -64,6 +64,9 @@ class ModuleTarget:
         _, layer, name = self._holders[site][0]
         return layer.get_parameter(name).detach()
 
+    def slabs(self, site: Site) -> list[torch.Tensor]:
+        return [self.read(site)]
+
     def release(self, site: Site) -> None:
         """The module holds its tensors, so there is nothing to give back."""
 

@@ -1,0 +1,188 @@
+"""Keeps a mixture's experts in their files during an export.
+
+transformers stacks the experts of each layer, and OpenVINO widens the stacks to float32: twice the checkpoint, all in
+memory. Here a stack is memory that is never touched, and in the graph it is a Concat of the mapped matrices. If
+anything else needs its values, they are filled in first.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+from unittest.mock import patch
+
+import openvino as ov
+import openvino.opset13 as opset
+import torch
+from openvino.frontend.pytorch import utils as frontend
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from ..graph.nodes import JOINED, constant_behind, consumers, reachable, type_name
+
+_aten = torch.ops.aten
+_to_constant = frontend.torch_tensor_to_ov_const
+_NOT_FOLDED = "DisableConstantFolding_0"
+_MARK = "wcompress_stack"
+_LOOKED_THROUGH = ("Concat", "Convert", "Transpose", "Reshape")
+_READERS = ("MatMul", "Gather", "ShapeOf")
+_SPLITS = ("Split", "VariadicSplit")
+
+Blocks = list[list[torch.Tensor]]  # for each expert, runs of its rows
+
+
+@dataclass(frozen=True)
+class _Stack:
+    empty: torch.Tensor
+    blocks: Blocks
+
+
+class Experts(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._stacks: dict[int, _Stack] = {}  # by address
+        self._in_graph: dict[str, Blocks] = {}  # by the mark on their node
+        self._paused = ExitStack()
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        trace, freeze = torch.jit.trace, torch.jit.freeze
+
+        def traced(*arguments: Any, **options: Any) -> Any:
+            """From here on, operations are recorded and not carried out, unless the trace is frozen."""
+            self._paused.enter_context(_disable_current_modes())
+            return trace(*arguments, **options)  # type: ignore[no-untyped-call]
+
+        def frozen(*arguments: Any, **options: Any) -> Any:
+            for address in list(self._stacks):
+                self._fill(address)
+            return freeze(*arguments, **options)
+
+        with (
+            patch.multiple(torch.jit, trace=traced, freeze=frozen),
+            patch.object(frontend, "torch_tensor_to_ov_const", self._constant),
+            self,
+            self._paused,
+        ):
+            yield
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (blocks := self._deferrable(func, args, kwargs)) is not None:
+            rows, first = sum(map(len, blocks[0])), blocks[0][0]
+            like = args[0] if func is _aten._to_copy.default else args[0][0]
+            empty = torch.empty((len(blocks), rows, first.shape[1]), dtype=kwargs.get("dtype", like.dtype))
+            self._stacks[_address(empty)] = _Stack(empty.detach(), blocks)
+            return empty
+        if self._stacks and not func.is_view:
+            for address in [_address(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]:
+                self._fill(address)
+        return func(*args, **kwargs)
+
+    def _deferrable(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Blocks | None:
+        if func is _aten.stack.default and tuple(args[1:]) in ((), (0,)) and _are_alike(args[0]):
+            return [[matrix] for matrix in args[0]]
+        if func is _aten.cat.default and tuple(args[1:]) == (1,):
+            stacks = [blocks for tensor in args[0] if (blocks := self._blocks_of(tensor))]
+            if len(stacks) == len(args[0]) and len({(len(t), t.shape[2], t.dtype) for t in args[0]}) == 1:
+                return [[block for runs in expert for block in runs] for expert in zip(*stacks, strict=True)]
+        if func is _aten._to_copy.default and kwargs == {"dtype": torch.float32} and args[0].itemsize == 2:
+            is_stack = args[0].ndim == 3 and _is_mapped(args[0])
+            return self._blocks_of(args[0]) or (
+                [[m] for m in args[0]] if is_stack and _are_alike(list(args[0])) else None
+            )
+        return None
+
+    def _blocks_of(self, tensor: torch.Tensor) -> Blocks | None:
+        stack = self._stacks.get(_address(tensor))
+        is_whole = stack and (tensor.shape, tensor.dtype) == (stack.empty.shape, stack.empty.dtype)
+        return stack.blocks if stack and is_whole and tensor.is_contiguous() else None
+
+    def _fill(self, address: int) -> None:
+        if stack := self._stacks.pop(address, None):
+            for place, runs in zip(stack.empty.data, stack.blocks, strict=True):
+                place.copy_(torch.cat(runs))
+
+    def _constant(self, tensor: torch.Tensor, shared_memory: bool = True) -> ov.Node:
+        if (blocks := self._blocks_of(tensor)) is None:
+            self._fill(_address(tensor))
+            return _to_constant(tensor, shared_memory)
+        return self._node(blocks, tensor.dtype == torch.float32)
+
+    def _node(self, blocks: Blocks, as_float32: bool) -> ov.Node:
+        joined = opset.concat([_to_constant(block) for runs in blocks for block in runs], 0)
+        mark = str(len(self._in_graph))
+        joined.get_rt_info()[_NOT_FOLDED] = joined.get_rt_info()[_MARK] = mark
+        self._in_graph[mark] = blocks
+        stack = opset.reshape(joined, [len(blocks), joined.shape[0] // len(blocks), joined.shape[1]], False)
+        return opset.convert(stack, "f32") if as_float32 else stack
+
+    def finish(self, model: ov.Model) -> None:
+        """Does to the stacks what constant folding would have done, without reading them where that is possible."""
+        for joined in _marked(model):
+            self._split(joined)
+        self._paused.close()
+        unusual = False
+        for joined in _marked(model):
+            after = reachable([joined], lambda node: consumers(node) if node.get_type_name() in _LOOKED_THROUGH else ())
+            if any(node.get_type_name() not in (*_LOOKED_THROUGH, *_READERS) for node in after.values()):
+                for node in after.values():
+                    if _NOT_FOLDED in node.get_rt_info():
+                        del node.get_rt_info()[_NOT_FOLDED]
+                unusual = True
+            joined.set_friendly_name(_stack_of(joined).get_friendly_name() + JOINED)
+        if unusual:
+            manager = ov.passes.Manager()
+            manager.register_pass(ov.passes.ConstantFolding())
+            manager.run_passes(model)
+
+    def _split(self, joined: ov.Node) -> None:
+        """A stack that holds two projections becomes a stack of each."""
+        stack, blocks = _stack_of(joined), self._in_graph[joined.get_rt_info()[_MARK].astype(str)]
+        for split in consumers(stack):
+            axis = constant_behind(split.input_value(1)) if split.get_type_name() in _SPLITS else None
+            if axis is None or len(stack.shape) != 3 or axis.item() % 3 != 1:
+                continue
+            edges = [0, *accumulate(output.shape[1] for output in split.outputs())]
+            for index, (output, (first, stop)) in enumerate(zip(split.outputs(), pairwise(edges), strict=True)):
+                node = self._node([_rows(runs, first, stop) for runs in blocks], type_name(output) == "f32")
+                node.set_friendly_name(f"{stack.get_friendly_name()}.{index}")
+                for port in output.get_target_inputs():
+                    port.replace_source_output(node.output(0))
+
+
+def _marked(model: ov.Model) -> list[ov.Node]:
+    concats = (node for node in model.get_ordered_ops() if node.get_type_name() == "Concat")
+    return [
+        node for node in concats if _MARK in node.get_rt_info() and constant_behind(node.input_value(0)) is not None
+    ]
+
+
+def _stack_of(joined: ov.Node) -> ov.Node:
+    """The last of the nodes that `_node` made."""
+    node = joined
+    for kind in ("Reshape", "Convert"):
+        if [after.get_type_name() for after in consumers(node)] == [kind]:
+            (node,) = consumers(node)
+    return node
+
+
+def _rows(runs: Sequence[torch.Tensor], first: int, stop: int) -> list[torch.Tensor]:
+    starts = [0, *accumulate(map(len, runs))]
+    cut = (run[max(0, first - start) : max(0, stop - start)] for run, start in zip(runs, starts, strict=False))
+    return [run for run in cut if len(run)]
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
+
+
+def _is_mapped(tensor: torch.Tensor) -> bool:
+    """Torch can resize only the memory that it allocated."""
+    return tensor.is_contiguous() and tensor.device.type == "cpu" and not tensor.untyped_storage().resizable()
+
+
+def _are_alike(matrices: Sequence[torch.Tensor]) -> bool:
+    is_matrix = len(matrices) > 1 and matrices[0].ndim == 2 and matrices[0].is_floating_point()
+    return is_matrix and len({(m.shape, m.dtype) for m in matrices}) == 1 and all(map(_is_mapped, matrices))

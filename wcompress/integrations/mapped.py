@@ -1,0 +1,74 @@
+"""Makes optimum's export leave the weights in the checkpoint's files, from which transformers maps them."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import openvino as ov
+
+from ..files.links import unlink
+from ..files.pages import MappedFiles, Span, cut_out, mapped
+from ..graph.nodes import values_of
+from .experts import Experts
+
+_LEAST_BYTES = 1 << 14
+_RUN = 1 << 24
+_PRIVATE_PAGES = re.compile(rb"^(\w+)-\w+ \S+ \w+ \S+ \d+ *(.*)$|^(?:Anonymous|Swap): +[1-9]", re.MULTILINE)
+
+
+@contextmanager
+def leaving_weights_mapped(source: str) -> Iterator[None]:
+    from optimum.exporters.openvino import convert
+
+    experts, save = Experts(), convert.save_model
+
+    def save_linked(model: ov.Model, path: str | Path, *options: Any) -> None:
+        experts.finish(model)
+        unlink(model, Path(path), _spans(model))
+        save(model, path, *options)
+
+    with (
+        # Checking a trace takes two more, which is a third of the export's time.
+        patch.multiple(convert, save_model=save_linked, allow_skip_tracing_check=lambda *_: True),
+        experts.deferred() if _has_experts(source) else nullcontext(),
+    ):
+        yield
+
+
+def _has_experts(source: str) -> bool:
+    from transformers import PreTrainedConfig
+
+    try:
+        return "expert" in str(PreTrainedConfig.get_config_dict(source)[0])
+    except (OSError, ValueError):  # a diffusion pipeline, or a fault that the export will name
+        return False
+
+
+def _spans(model: ov.Model) -> dict[ov.Node, Span]:
+    files, is_intact = MappedFiles(), _intact()
+    constants = (node for node in model.get_ordered_ops() if node.get_type_name() == "Constant")
+    found = ((node, files.span_of(values_of(node))) for node in constants if node.get_byte_size() >= _LEAST_BYTES)
+    return {node: span for node, span in found if span and is_intact(node, span)}
+
+
+def _intact() -> Callable[[ov.Node, Span], bool]:
+    """A model's code may change a weight in place, and the file then no longer holds it."""
+    smaps, written, path = Path("/proc/self/smaps"), set[str](), ""
+    for starts_a_mapping, name in _PRIVATE_PAGES.findall(smaps.read_bytes() if smaps.exists() else b""):
+        if starts_a_mapping:
+            path = os.fsdecode(name)
+        else:
+            written.add(path)
+
+    def is_intact(constant: ov.Node, span: Span) -> bool:
+        if span.path not in written:
+            return True
+        stored, held = cut_out(mapped(span.path), span), constant.data.reshape(-1).view(np.uint8)
+        return all(np.array_equal(stored[at : at + _RUN], held[at : at + _RUN]) for at in range(0, span.size, _RUN))
+
+    return is_intact

@@ -1,0 +1,38 @@
+"""Files of records with a checksum. One that is missing, cut short or damaged reads as absent."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+_LENGTH_BYTES, _SEAL_BYTES = 8, 16
+_RUN = 1 << 20
+
+
+def write_sealed(path: Path, records: Iterable[bytes]) -> None:
+    draft, state = path.with_suffix(".draft"), xxh3_128(path.name.encode())
+    try:
+        with draft.open("wb") as file:
+            file.write(bytes(_SEAL_BYTES))
+            for record in records:
+                for data in (len(record).to_bytes(_LENGTH_BYTES, "little"), record):
+                    state.update(data)
+                    file.write(data)
+            file.seek(0)
+            file.write(state.digest())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_sealed(path: Path) -> Iterator[bytes]:
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        seal, state = file.read(_SEAL_BYTES), xxh3_128(path.name.encode())
+        while run := file.read(_RUN):
+            state.update(run)
+        if state.digest() == seal:
+            file.seek(_SEAL_BYTES)
+            while length := file.read(_LENGTH_BYTES):
+                yield file.read(int.from_bytes(length, "little"))
