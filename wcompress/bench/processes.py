@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,17 @@ class Measured:
     last_line: str
 
 
-def measure(name: str, command: Sequence[str], threads: int) -> Measured:
+def pinned(threads: int) -> Callable[[], None] | None:
     """NNCF takes no thread count, so every contender is held to the same cores."""
-    cores = sorted(os.sched_getaffinity(0))[:threads] if hasattr(os, "sched_setaffinity") else None
+    if not hasattr(os, "sched_setaffinity"):
+        return None
+    return partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def measure(name: str, command: Sequence[str], threads: int) -> Measured:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
-        pin = (lambda: os.sched_setaffinity(0, cores)) if cores else None
-        process = subprocess.Popen(command, stdout=log, stderr=log, preexec_fn=pin)
+        process = subprocess.Popen(command, stdout=log, stderr=log, preexec_fn=pinned(threads))
         peak_mb = None
         if hasattr(os, "wait4"):
             _, status, usage = os.wait4(process.pid, 0)

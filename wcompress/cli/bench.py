@@ -16,6 +16,13 @@ def run(args: Namespace) -> Results:
     scheme = Scheme(fmt, None if size == PER_CHANNEL else size)
     threads = usable_cores() if args.threads is None else whole_number(args.threads, "--threads")
     repeats = (3 if args.model else 7) if args.repeats is None else whole_number(args.repeats, "--repeats")
+    if args.checkpoint:
+        others = (args.model, args.accuracy, args.archive, args.eval_dataset, args.shapes, args.dtypes, args.device)
+        if any(others) or args.repeats:
+            raise WcompressError("--checkpoint goes only with --mode, --group-size, --dataset, --only and --threads.")
+        from ..bench.large import bench_checkpoint
+
+        return bench_checkpoint(args.checkpoint, scheme, args.only, args.dataset, threads)
     if (args.dataset or args.eval_dataset) and not args.accuracy:
         raise WcompressError("--dataset and --eval-dataset are for --accuracy. Pass that too.")
     if args.accuracy and (args.model is None or args.device or args.repeats):

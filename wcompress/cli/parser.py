@@ -146,7 +146,8 @@ def _bench(parser: ArgumentParser) -> None:
         "--accuracy", action="store_true", help="with --model: KL, size, time and memory of each effort"
     )
     parser.add_argument("--archive", action="store_true", help="with --model: lossless coding, beside zstd and ZipNN")
-    parser.add_argument("--dataset", metavar="DATA", help="with --accuracy: text to calibrate on")
+    parser.add_argument("--checkpoint", type=Path, metavar="DIR", help="time, memory and disk, beside optimum-cli")
+    parser.add_argument("--dataset", metavar="DATA", help="with --accuracy or --checkpoint: text to calibrate on")
     parser.add_argument("--eval-dataset", metavar="DATA", help="with --accuracy: other text to judge on")
     parser.add_argument("--mode", default="int4_asym", help="default: int4_asym")
     parser.add_argument("--group-size", type=int, metavar="N", help="default: 128, or 64 with --model")

@@ -25,8 +25,6 @@ _aten = torch.ops.aten
 _to_constant = frontend.torch_tensor_to_ov_const
 _NOT_FOLDED = "DisableConstantFolding_0"
 _MARK = "wcompress_stack"
-_LOOKED_THROUGH = ("Concat", "Convert", "Transpose", "Reshape")
-_READERS = ("MatMul", "Gather", "ShapeOf")
 _SPLITS = ("Split", "VariadicSplit")
 
 Blocks = list[list[torch.Tensor]]  # for each expert, runs of its rows
@@ -116,40 +114,66 @@ class Experts(TorchDispatchMode):
         joined.get_rt_info()[_NOT_FOLDED] = joined.get_rt_info()[_MARK] = mark
         self._in_graph[mark] = blocks
         stack = opset.reshape(joined, [len(blocks), joined.shape[0] // len(blocks), joined.shape[1]], False)
-        return opset.convert(stack, "f32") if as_float32 else stack
+        return _widened(stack) if as_float32 else stack
 
     def finish(self, model: ov.Model) -> None:
         """Does to the stacks what constant folding would have done, without reading them where that is possible."""
         for joined in _marked(model):
-            self._split(joined)
+            stack, blocks = _stack_of(joined), self._in_graph[joined.get_rt_info()[_MARK].astype(str)]
+            for reader in consumers(stack) if len(stack.shape) == 3 else ():
+                for output, node in self._taken_apart(reader, blocks, stack.get_friendly_name()):
+                    for port in output.get_target_inputs():
+                        port.replace_source_output(node.output(0))
         self._paused.close()
-        unusual = False
+        must_fold, live = False, {node.get_instance_id() for node in model.get_ordered_ops()}
         for joined in _marked(model):
-            after = reachable([joined], lambda node: consumers(node) if node.get_type_name() in _LOOKED_THROUGH else ())
-            if any(node.get_type_name() not in (*_LOOKED_THROUGH, *_READERS) for node in after.values()):
-                for node in after.values():
+            stack = _stack_of(joined)
+            joined.set_friendly_name(stack.get_friendly_name() + JOINED)
+            if not all(_needs_an_input(reader) for reader in consumers(stack) if reader.get_instance_id() in live):
+                must_fold = True
+                for node in reachable([joined], _folded_with).values():
                     if _NOT_FOLDED in node.get_rt_info():
                         del node.get_rt_info()[_NOT_FOLDED]
-                unusual = True
-            joined.set_friendly_name(_stack_of(joined).get_friendly_name() + JOINED)
-        if unusual:
+        if must_fold:
             manager = ov.passes.Manager()
             manager.register_pass(ov.passes.ConstantFolding())
             manager.run_passes(model)
 
-    def _split(self, joined: ov.Node) -> None:
-        """A stack that holds two projections becomes a stack of each."""
-        stack, blocks = _stack_of(joined), self._in_graph[joined.get_rt_info()[_MARK].astype(str)]
-        for split in consumers(stack):
-            axis = constant_behind(split.input_value(1)) if split.get_type_name() in _SPLITS else None
-            if axis is None or len(stack.shape) != 3 or axis.item() % 3 != 1:
-                continue
-            edges = [0, *accumulate(output.shape[1] for output in split.outputs())]
-            for index, (output, (first, stop)) in enumerate(zip(split.outputs(), pairwise(edges), strict=True)):
-                node = self._node([_rows(runs, first, stop) for runs in blocks], type_name(output) == "f32")
-                node.set_friendly_name(f"{stack.get_friendly_name()}.{index}")
-                for port in output.get_target_inputs():
-                    port.replace_source_output(node.output(0))
+    def _taken_apart(self, reader: ov.Node, blocks: Blocks, name: str) -> Iterator[tuple[ov.Output, ov.Node]]:
+        """A stack that holds two projections becomes a stack of each, and an expert that is picked becomes a matrix."""
+        kind, as_float32 = reader.get_type_name(), type_name(reader.output(0)) == "f32"
+        arguments = [
+            None if v is None or v.size != 1 else v.item() for v in map(constant_behind, reader.input_values())
+        ]
+        if kind == "ShapeOf":
+            yield reader.output(0), opset.constant(list(reader.input(0).get_shape()), reader.get_element_type())
+        elif kind in _SPLITS and arguments[1] in (1, -2) and all(o.partial_shape.is_static for o in reader.outputs()):
+            edges = pairwise([0, *accumulate(output.shape[1] for output in reader.outputs())])
+            for output, (first, stop) in zip(reader.outputs(), edges, strict=True):
+                part = self._node([_rows(runs, first, stop) for runs in blocks], as_float32)
+                part.set_friendly_name(f"{name}.{output.get_index()}")
+                yield output, part
+        elif kind == "Gather" and (expert := arguments[1]) is not None and arguments[2] == 0:
+            if len(reader.shape) != 2 or len(blocks[expert]) > 1:
+                return
+            matrix = _to_constant(blocks[expert][0])
+            matrix.set_friendly_name(f"{name}.{expert}")
+            widened = _widened(matrix) if as_float32 else matrix
+            widened.get_rt_info()[_NOT_FOLDED] = ""
+            yield reader.output(0), widened
+
+
+def _needs_an_input(reader: ov.Node) -> bool:
+    """Whether it reads two things that are not plain constants: the stack, and something that varies."""
+    return sum(constant_behind(source) is None for source in reader.input_values()) > 1
+
+
+def _folded_with(node: ov.Node) -> list[ov.Node]:
+    return [after for after in consumers(node) if not _needs_an_input(after)]
+
+
+def _widened(node: ov.Node) -> ov.Node:
+    return node if type_name(node) == "f32" else opset.convert(node, "f32")
 
 
 def _marked(model: ov.Model) -> list[ov.Node]:

@@ -13,6 +13,7 @@ import openvino as ov
 
 from ..files.links import unlink
 from ..files.pages import MappedFiles, Span, cut_out, mapped
+from ..files.source import is_tokenizer
 from ..graph.nodes import values_of
 from .experts import Experts
 
@@ -22,31 +23,23 @@ _PRIVATE_PAGES = re.compile(rb"^(\w+)-\w+ \S+ \w+ \S+ \d+ *(.*)$|^(?:Anonymous|S
 
 
 @contextmanager
-def leaving_weights_mapped(source: str) -> Iterator[None]:
+def leaving_weights_mapped(has_experts: bool) -> Iterator[None]:
     from optimum.exporters.openvino import convert
 
     experts, save = Experts(), convert.save_model
 
     def save_linked(model: ov.Model, path: str | Path, *options: Any) -> None:
-        experts.finish(model)
-        unlink(model, Path(path), _spans(model))
+        if not is_tokenizer(Path(path)):
+            experts.finish(model)
+            unlink(model, Path(path), _spans(model))
         save(model, path, *options)
 
     with (
         # Checking a trace takes two more, which is a third of the export's time.
         patch.multiple(convert, save_model=save_linked, allow_skip_tracing_check=lambda *_: True),
-        experts.deferred() if _has_experts(source) else nullcontext(),
+        experts.deferred() if has_experts else nullcontext(),
     ):
         yield
-
-
-def _has_experts(source: str) -> bool:
-    from transformers import PreTrainedConfig
-
-    try:
-        return "expert" in str(PreTrainedConfig.get_config_dict(source)[0])
-    except (OSError, ValueError):  # a diffusion pipeline, or a fault that the export will name
-        return False
 
 
 def _spans(model: ov.Model) -> dict[ov.Node, Span]:

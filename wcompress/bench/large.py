@@ -1,0 +1,111 @@
+"""A checkpoint to 4 bits in one command: time, memory and scratch disk, beside optimum-cli."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..archive.safetensors import safetensors_tensors
+from ..calibration.method import EFFORTS
+from ..primitives.errors import WcompressError
+from ..primitives.formats import Scheme
+from ..terminal import activity
+from .processes import pinned
+from .results import Results, machine, selected
+
+PEER = "optimum-cli"
+_USUAL = ("fast", "balanced", PEER)
+_POLL_SECONDS = 0.1
+
+
+def bench_checkpoint(
+    folder: Path, scheme: Scheme, only: Sequence[str] | None, dataset: str | None, threads: int
+) -> Results:
+    """Every contender starts with the checkpoint out of the system's cache. Outputs are written beside it."""
+    shards = sorted(folder.glob("*.safetensors"))
+    if sys.platform != "linux" or not shards:
+        raise WcompressError(f"--checkpoint needs Linux, and {folder} must hold a language model's .safetensors files.")
+    if scheme.format.name not in ("int4_asym", "int4_sym"):
+        raise WcompressError("--checkpoint compares int4_asym or int4_sym.")
+    count = sum(math.prod(tensor.shape) for shard in shards for tensor in safetensors_tensors(shard))
+    rows = []
+    for name in selected((*EFFORTS, PEER), only or _USUAL):
+        for shard in shards:
+            with shard.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with tempfile.TemporaryDirectory(prefix="wcompress-", dir=folder.resolve().parent) as work, activity(name):
+            row = _watched(name, _command(name, folder, Path(work) / "out", scheme, dataset), Path(work), threads)
+        rows.append({"contender": name, "ns_a_weight": 1e9 * row["seconds"] / count, **row})
+    if peer := next((dict(row) for row in rows if row["contender"] == PEER), None):
+        for row in rows:
+            row["times_as_fast"] = peer["seconds"] / row["seconds"]
+            row["share_of_memory"] = row["peak_mb"] / peer["peak_mb"]
+    return Results({**machine(threads), "scheme": str(scheme), "weights": count}, rows)
+
+
+def _command(name: str, source: Path, output: Path, scheme: Scheme, dataset: str | None) -> list[str]:
+    flags = [
+        "--weight-format",
+        "int4",
+        "--group-size",
+        str(scheme.group_size or -1),
+        *["--sym"] * scheme.format.symmetric,
+    ]
+    if name == PEER:
+        peer = [sys.executable, "-P", "-m", "optimum.commands.optimum_cli", "export", "openvino"]
+        return [*peer, "-m", str(source), "--task", "text-generation-with-past", *flags, str(output)]
+    flags += ["--dataset", dataset] if dataset and name != "fast" else []
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "wcompress",
+        "compress",
+        str(source),
+        "-o",
+        str(output),
+        "--effort",
+        name,
+        *flags,
+    ]
+
+
+def _watched(name: str, command: Sequence[str], work: Path, threads: int) -> dict[str, Any]:
+    """Peaks over the process and its children, and over all that they write."""
+    peak = unbacked = disk = 0
+    (work / "tmp").mkdir()
+    variables = os.environ | {"TMPDIR": str(work / "tmp"), "NNCF_CI": "1", "CI": "true"}  # the last two: no telemetry
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=log, stderr=log, env=variables, preexec_fn=pinned(threads)) as process:
+            while process.poll() is None:
+                with suppress(psutil.Error, OSError):  # processes and files come and go
+                    parent = psutil.Process(process.pid)
+                    memory = [each.memory_info() for each in (parent, *parent.children(recursive=True))]
+                    peak = max(peak, sum(each.rss for each in memory))
+                    unbacked = max(unbacked, sum(each.rss - each.shared for each in memory))
+                    disk = max(disk, _bytes_under(work))
+                time.sleep(_POLL_SECONDS)
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        if process.returncode:
+            raise WcompressError(f"{name} failed: {(log.read().strip().splitlines() or ['killed'])[-1]}")
+    shutil.rmtree(work / "tmp")
+    output = _bytes_under(work / "out")
+    sizes = {"peak_mb": peak, "unbacked_mb": unbacked, "scratch_mb": max(0, disk - output), "output_mb": output}
+    return {"seconds": seconds, **{key: size / 1e6 for key, size in sizes.items()}}
+
+
+def _bytes_under(folder: Path) -> int:
+    files = (file.stat() for file in folder.rglob("*"))
+    return sum({status.st_ino: 512 * status.st_blocks for status in files}.values())
