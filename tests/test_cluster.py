@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, on the loopback address."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -26,6 +27,8 @@ from .graphs import gaussian, stack
 from .test_cli import fails
 from .test_streaming import BEST, model_files, saved
 
+HOSTS = "127.0.0.2", "127.0.0.3"  # Ray takes 127.0.0.1 to mean the address that others reach this machine by
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -46,7 +49,7 @@ def workers(node):
     found = []
     for process in family(node):
         with suppress(psutil.NoSuchProcess):
-            found += [process] * " ".join(process.cmdline()).startswith("ray::")
+            found += [process] * " ".join(process.cmdline()).startswith(("ray::IDLE", "ray::_work"))
     return found
 
 
@@ -56,22 +59,24 @@ def nodes(monkeypatch):
     home, port, started = Path(tempfile.mkdtemp(prefix="ray")), free_port(), []  # sockets need a short path
     # Without this file, the head asks the clouds' metadata addresses which cloud it is in.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # the loopback address, and no other
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     monkeypatch.setenv("RAY_TMPDIR", str(home))
     monkeypatch.setenv("RAY_health_check_period_ms", "500")
     head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
     try:
-        for index, role in enumerate((head, [f"--address=127.0.0.1:{port}"])):
+        for index, role in enumerate((head, [f"--address={HOSTS[0]}:{port}"])):
             command = [sys.executable, "-m", "ray.scripts.scripts", "start", *role, "--block", "--num-cpus=1"]
             command += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
+            command += [f"--node-ip-address={HOSTS[index]}"]
             log, variables = home / f"{index}.log", os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"}
             with log.open("w") as file:
                 started.append(psutil.Popen(command, stdout=file, stderr=file, env=variables))
             while "Ray runtime started" not in log.read_text():
                 assert started[-1].poll() is None, log.read_text()
                 time.sleep(0.2)
-        yield f"127.0.0.1:{port}", started
+        yield f"{HOSTS[0]}:{port}", started
     finally:
         kill([process for node in started if node.poll() is None for process in family(node)])
         shutil.rmtree(home, ignore_errors=True)

@@ -36,7 +36,7 @@ class Editor:
 
     def set_constant(self, port: ov.Input, values: Matrix) -> None:
         """For this input alone: equal gains are often one shared constant."""
-        self.move_all([port], _constant(values, type_name(port)))
+        self.move_all([port], _constant(values, type_name(port), f"{port.get_node().get_friendly_name()}/constant"))
 
 
 @contextmanager
@@ -51,11 +51,12 @@ def editing(keep: bool = True) -> Iterator[Editor]:
             port.replace_source_output(source)
 
 
-def _constant(values: np.ndarray, wanted: str, name: str | None = None) -> ov.Node:
+def _constant(values: np.ndarray, wanted: str, name: str) -> ov.Node:
+    """A node without a name is numbered by how many the process has made, and the file would differ between runs."""
     node = opset.constant(np.ascontiguousarray(values), name=name)
     if type_name(node) == wanted:
         return node
-    converted = opset.convert(node, wanted)
+    converted = opset.convert(node, wanted, name=f"{name}/convert")
     converted.get_rt_info()["decompression_0"] = ""  # the runtime then keeps an f16 matrix as f16
     return converted
 
@@ -85,8 +86,9 @@ def balance(editor: Editor, tap: Tap, fold: Fold | None, factors: Matrix, soluti
     divided = fold and fold.rows and _rows_divided(solution.weights[fold.rows], factors)
     if fold is None or (fold.rows and not divided):
         source = tap.ports[0].get_source_output()
-        inverse = _constant((1 / factors).reshape(-1, *[1] * (-1 - tap.axis)), type_name(source))
-        editor.move_all(tap.ports, opset.multiply(source, inverse, name=f"{next(iter(tap.uses)).name}/balance"))
+        name = f"{next(iter(tap.uses)).name}/balance"
+        inverse = _constant((1 / factors).reshape(-1, *[1] * (-1 - tap.axis)), type_name(source), f"{name}/factors")
+        editor.move_all(tap.ports, opset.multiply(source, inverse, name=name))
         return
     for port in fold.constants:
         editor.set_constant(port, values_at(port) / factors)
@@ -112,5 +114,6 @@ def add_adapter(editor: Editor, matmul: ov.Node, adapter: Adapter, name: str) ->
     output, kind = matmul.output(0), type_name(matmul)
     ports, low = list(output.get_target_inputs()), matmul.input_value(0)
     for part, values in (("down", adapter.down), ("up", adapter.up)):
-        low = opset.matmul(low, _constant(values.astype(np.float16), kind, f"{name}/adapter_{part}"), False, True)
+        matrix = _constant(values.astype(np.float16), kind, f"{name}/adapter_{part}")
+        low = opset.matmul(low, matrix, False, True, name=f"{name}/adapter_{part}/matmul")
     editor.move_all(ports, opset.add(output, low, name=f"{name}/adapted"))

@@ -3,8 +3,9 @@
 import importlib
 import logging
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 from urllib.parse import urlsplit
@@ -43,14 +44,15 @@ def open_cluster(address: str, backend: str | None, device: str | None, input_dt
         address = "auto"
     else:
         _check_reachable(address)
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise WcompressError(f"Cannot join the Ray cluster at {address}: {error}") from None
-    try:
-        yield Cluster(ray, backend, device, input_dtype)
-    finally:
-        ray.shutdown()
+    with redirect_stdout(sys.stderr):  # Ray's news of lost workers is no part of the result
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise WcompressError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        try:
+            yield Cluster(ray, backend, device, input_dtype)
+        finally:
+            ray.shutdown()
 
 
 def _check_reachable(address: str) -> None:
