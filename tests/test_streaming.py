@@ -187,7 +187,7 @@ def test_a_large_model_samples_its_text_in_int8(cli_json, exported, tmp_path, mo
         compiled.append({site.precision for site in GraphTarget(parts).sites if site.count > 1000})
         return runner(parts, *given, **options)
 
-    monkeypatch.setattr(inputs, "_MOST_FLOAT_VALUES", 1000)
+    monkeypatch.setattr(inputs, "MOST_FLOAT_VALUES", 1000)
     monkeypatch.setattr(inputs, "LanguageModel", spied)
     assert cli_json("compress", exported("qwen3"), "-o", tmp_path / "out", *BEST)["calibration"].endswith("sampled")
     assert ["int8" in precision for precision in compiled[0]] == [True]

@@ -10,6 +10,8 @@ from .site import Role, Site
 from .solution import Siblings
 from .terminal import size_text
 
+MOST_FLOAT_VALUES = 400_000_000  # of a model that samples text as it is; a larger one does so in int8
+
 _PROCESS = 150e6
 _RUNTIME = 150e6  # OpenVINO's CPU plugin, and a tokenizer
 _FOR_EACH_WEIGHT = 300e3  # the nodes around it, in the graph and its copies
@@ -62,9 +64,10 @@ def for_allocating(sites: Sequence[Site]) -> Need:
 
 
 def for_sampling(sites: Sequence[Site]) -> Need:
-    """The whole model in int8, and the runtime's copy of it."""
-    size = _base(sites, True) + 2.1 * sum(site.count for site in sites)
-    return Need(size, "Sampling text from the whole model", "give a --dataset")
+    """The whole model as float32, or in int8 beside the runtime's copy of that."""
+    count = sum(site.count for site in sites)
+    size = _base(sites, True) + count * (2.1 if count > MOST_FLOAT_VALUES else 4.5)
+    return Need(size, "Sampling text from the whole model", "lower the effort, or give a decoder a --dataset")
 
 
 def for_comparing(sites: Sequence[Site], flag: str) -> Need:

@@ -11,6 +11,7 @@ from ..data.media import Feeds
 from ..data.tokens import Ids
 from ..graph.target import GraphTarget
 from ..integrations.optimum import OptimumTarget
+from ..needs import MOST_FLOAT_VALUES
 from ..planner import draft_choices
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError
@@ -31,14 +32,13 @@ from .text import BATCH_TOKENS, Amount, TokenSource, batched
 _BATCH_ROWS = 8
 _RECORDED_ITEMS = 32
 _ANSWER_TOKENS = 48
-_MOST_FLOAT_VALUES = 400_000_000  # of a model that is compiled whole
 
 
 def inputs_for(target: Target, data: Data | None, amount: Amount, tokenizer: object) -> Inputs | None:
     assert isinstance(target, GraphTarget)
     if recorded := _recorded(target, data, amount):
         return recorded
-    is_large = sum(site.count for site in target.sites) > _MOST_FLOAT_VALUES
+    is_large = sum(site.count for site in target.sites) > MOST_FLOAT_VALUES
     parts = (_in_int8(target) if is_large and samples_text(target, data, amount) else target).parts
     return _chosen(Bundle(parts, target.folder, None, tokenizer, target.trust_remote_code), data, amount)
 

@@ -79,8 +79,6 @@ def run(args: Namespace) -> Plan | Curve | Written:
         if curve is not None and args.output is None:
             return curve
         record = Record(_model_name(args.source), versions(), source.size, 0, job.run(), curve=curve)
-        if args.save_plan:
-            Plan(record.report.weights).save(args.save_plan)
         with folder_for(args.output) as folder:
             record, size = _write(record, source, target, folder, work, args)
     if args.report:
@@ -107,6 +105,8 @@ def _write(
     )
     record, size = replace(record, file_bytes=written.size), written.size
     try:
+        if args.save_plan:
+            Plan(record.report.weights).save(args.save_plan)
         if args.evaluate or args.report:
             record = _evaluated(record, source, written, args)
             write_record(folder, record)
@@ -166,6 +166,7 @@ def _checked(args: Namespace) -> Request:
 
 
 def _check_outputs(args: Namespace) -> None:
+    force = args.force
     if args.output is None and not (args.dry_run or args.sweep):
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run or --sweep.")
     if args.dry_run or args.output is None:
@@ -174,13 +175,12 @@ def _check_outputs(args: Namespace) -> None:
             if getattr(args, flag):
                 raise WcompressError(f"{writes_none} writes no model, so --{flag.replace('_', '-')} cannot go with it.")
     else:
-        (check_archive_output if names_archive(args.output) else check_output)(
-            args.output, args.source, args.force or work_folder_of(args).owns_output
-        )
+        force = force or work_folder_of(args).owns_output
+        (check_archive_output if names_archive(args.output) else check_output)(args.output, args.source, force)
         if args.save_plan and args.save_plan.resolve().is_relative_to(args.output.resolve()):
             raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
     if args.save_plan and args.save_plan.exists():
-        _check_replaceable(args.save_plan, args.force)
+        _check_replaceable(args.save_plan, force)
     if args.report:
         check_page(args.report)
 
