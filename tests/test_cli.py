@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -167,7 +168,9 @@ def test_ctrl_c_while_saving_leaves_the_old_output(cli, source, tmp_path, monkey
         raise KeyboardInterrupt
 
     monkeypatch.setattr(ov, "serialize", interrupted)
-    assert cli("compress", source, "-o", tmp_path / "out", "--force", "--mode", "int4_sym")[0] == 130
+    status, _, err = cli("compress", source, "-o", tmp_path / "out", "--force", "--mode", "int4_sym")
+    assert (status, "The solved weights stay in" in err[0]) == (130, True)
+    shutil.rmtree(tmp_path / ".out.wcompress")
     assert contents(tmp_path) == before
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..budget import size_of
+from ..files.source import names_archive
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError
 from ..work.executor import Executor, Threads
@@ -22,7 +23,7 @@ def max_memory(args: Namespace) -> float | None:
 
 
 def work_folder_of(args: Namespace) -> WorkFolder:
-    return WorkFolder(args.output, args.work_dir and args.work_dir.expanduser())
+    return WorkFolder(args.output, args.work_dir and args.work_dir.expanduser(), packs=names_archive(args.output))
 
 
 @contextmanager

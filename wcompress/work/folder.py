@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..files.atomic import remove_drafts
-from ..files.source import names_archive
 from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
 from ..site import Site
@@ -19,9 +18,9 @@ ENTRY_SUFFIX = ".entry"
 
 
 class WorkFolder:
-    def __init__(self, output: Path, parent: Path | None = None, resumes: bool = True) -> None:
-        """It is always a folder of its own, since all that it holds is deleted."""
-        self._output, self._resumes = output.resolve(), resumes
+    def __init__(self, output: Path, parent: Path | None = None, resumes: bool = True, packs: bool = False) -> None:
+        """It is a folder of its own, since all that it holds is deleted. With `packs`, the output is an archive."""
+        self._output, self._resumes, self._packs = output.resolve(), resumes, packs
         self.path = (parent or self._output.parent).resolve() / f".{self._output.name}.wcompress"
         self.scratch = self.path / "scratch"  # what a later run cannot use
         self._mark = self.path / "output"
@@ -71,7 +70,7 @@ class WorkFolder:
         folder, beside = self.path / shelf_name(schemes), next(filter(Path.exists, self._output.parents))
         output = kept_bytes + sum(site.bytes_as(scheme) for site, scheme in schemes.items())
         here = shelf_bytes(schemes) + kept_bytes + other_bytes - sum(map(_taken, folder.glob("*")))
-        there = kept_bytes + output * names_archive(self._output)
+        there = kept_bytes + output * self._packs
         same_disk = beside.stat().st_dev == self.path.stat().st_dev  # the shelf's files then become the output's
         for place, needed in (
             {self.path: here + there}.items() if same_disk else ((self.path, here), (beside, there + output))
