@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -49,6 +50,24 @@ def for_each(work: Callable[[T], object], items: Sequence[T], threads: int) -> N
         wait(started)
     for helper in started:
         helper.result()
+
+
+@contextmanager
+def in_the_background() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yields the function that starts a call on another thread, once the one before it has ended."""
+    running: list[Future[object]] = []
+
+    def start(call: Callable[[], object]) -> None:
+        for last in running:
+            last.result()
+        running[:] = [_pool(os.getpid()).submit(call)]
+
+    try:
+        yield start
+    finally:
+        wait(running)
+    for last in running:
+        last.result()
 
 
 def _take(pending: list[T]) -> tuple[T] | None:

@@ -1,12 +1,14 @@
 """Rounds each weight to its scheme by the min/max rule. The model is only read."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from .files.ahead import reading_ahead
+from .files.pages import MappedFiles, Span
 from .plan import Choice
 from .planner import Choices
 from .primitives.arrays import NUMPY, Array
@@ -16,16 +18,18 @@ from .primitives.engine import Engine
 from .primitives.errors import NonFiniteError, RangeError, WcompressError
 from .primitives.formats import Format, Scheme
 from .primitives.layout import Layout
+from .primitives.parallel import in_the_background
 from .primitives.quantized import Quantized
 from .primitives.scales import F16_LEAST
 from .site import Site, Target
 from .solution import Solution
 from .terminal import progress
-from .work.executor import InOrder
+from .work.executor import InOrder, Threads
 from .work.resources import Resources
 
 _F16_REACH = 65000.0  # f16's largest value, less the room that rounding the scale may take
 _SAMPLED_VALUES = 8192
+_LEAD = 1 << 30  # bytes that are read before they are needed
 _TOO_LARGE = "its values are too large for f16 scales"
 _TOO_SMALL = "its values are too small for f16 scales"
 
@@ -97,16 +101,29 @@ def solve(
         else:
             fitted[site] = replace(schemes[site], format=result.format)
         if solution is not None and result.quantized is not None:
-            solution.add(site, result.quantized, result.error)
+            behind(partial(solution.add, site, result.quantized, result.error))
         advance(site.count)
+        read_on(site.stored_bytes)
 
-    with progress("Compressing" if solution else "Checking", sum(site.count for site in schemes)) as advance:
+    with (
+        progress("Compressing" if solution else "Checking", sum(site.count for site in schemes)) as advance,
+        reading_ahead(_spans(target, schemes) if isinstance(resources.executor, Threads) else (), _LEAD) as read_on,
+        in_the_background() as behind,  # writing a weight takes longer than compressing it
+    ):
         for site, scheme in schemes.items():
             out = target.code_buffer(site, scheme) if solution and solution.shelf is None else None
             task = MinMax(target.slabs(site), scheme.format, site.layout(scheme), solution is not None, out)
             queue.add([task], partial(finish, site))
         queue.drain()
     return fitted, kept
+
+
+def _spans(target: Target, sites: Collection[Site]) -> list[Span]:
+    """Where the weights of a large model are mapped from."""
+    if sum(site.stored_bytes for site in sites) < _LEAD:
+        return []
+    files, slabs = MappedFiles(), (slab for site in sites for slab in target.slabs(site))
+    return [span for slab in slabs if isinstance(slab, np.ndarray) and (span := files.span_of(slab))]
 
 
 def _sampled_error(engine: Engine, quantized: Quantized, weight: Array) -> float:

@@ -1,31 +1,37 @@
-"""Reads files into the system's cache while other work keeps the disk idle."""
+"""Reads files into the system's cache before they are needed, so that the disk does not wait for the processor."""
 
-import threading
-from collections.abc import Iterable, Iterator
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-_RUN = 1 << 20
-_SHARE = 0.75  # of the free memory; any more would push out what was read first
+from .pages import Span
+
+_THREADS = 4
 
 
 @contextmanager
-def reading_ahead(files: Iterable[Path]) -> Iterator[None]:
-    import psutil
+def reading_ahead(spans: Iterable[Span], lead: float, run: int = 1 << 25) -> Iterator[Callable[[float], None]]:
+    """Stays `lead` bytes ahead, in reads of `run` bytes. Yields the function that is told how many have been used."""
+    runs = deque(Span(s.path, s.offset + at, min(run, s.size - at)) for s in spans for at in range(0, s.size, run))
+    pool, room = ThreadPoolExecutor(_THREADS), 0.0
 
-    stop = threading.Event()
+    def advance(size: float) -> None:
+        nonlocal room
+        room += size
+        while runs and room > 0:
+            room -= runs[0].size
+            pool.submit(_read, runs.popleft())
 
-    def read() -> None:
-        room, buffer = _SHARE * psutil.virtual_memory().available, bytearray(_RUN)
-        for path in files:
-            with suppress(OSError), path.open("rb", buffering=0) as file:  # whoever needs the file will say why not
-                while room > 0 and not stop.is_set() and file.readinto(buffer):
-                    room -= _RUN
-
-    thread = threading.Thread(target=read)
-    thread.start()
     try:
-        yield
+        advance(lead)
+        yield advance
     finally:
-        stop.set()
-        thread.join()
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _read(span: Span) -> None:
+    """Whoever needs the file will say why it cannot be read."""
+    with suppress(OSError), open(span.path, "rb") as file, open(os.devnull, "wb") as nowhere:
+        os.sendfile(nowhere.fileno(), file.fileno(), span.offset, span.size)

@@ -58,6 +58,9 @@ class MappedFiles:
             first = start - start % mmap.PAGESIZE
             self._madvise(first, end - first, mmap.MADV_DONTNEED)
 
+    def paths(self) -> list[str]:
+        return sorted({mapping.path for mapping in self._mappings})
+
     def span_of(self, array: NDArray[Any]) -> Span | None:
         """Where the array was mapped from. A private mapping may have been written to since."""
         start, end = byte_bounds(array)

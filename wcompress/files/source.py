@@ -12,7 +12,6 @@ import openvino as ov
 from ..integrations.hub import export_model
 from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import WcompressError
-from .ahead import reading_ahead
 from .links import link, links_of
 
 MODEL_SUFFIXES = (".xml", ".onnx", ".tflite", ".pb", ".pdmodel")
@@ -64,8 +63,7 @@ def open_source(
     if not path.is_dir() and (path.suffix.lower() in MODEL_SUFFIXES or not _HUB_ID.fullmatch(str(source))):
         raise WcompressError(f"There is no file or folder {source}.")
     with tempfile.TemporaryDirectory(prefix="wcompress-", dir=scratch) as work:
-        with reading_ahead(sorted(path.glob("*.safetensors")) if path.is_dir() else ()):
-            export_model(str(path if path.is_dir() else source), Path(work), task, trust_remote_code, bool(scratch))
+        export_model(str(path if path.is_dir() else source), Path(work), task, trust_remote_code, bool(scratch))
         yield folder_files(Path(work))
 
 

@@ -10,7 +10,9 @@ from unittest.mock import patch
 
 import numpy as np
 import openvino as ov
+import psutil
 
+from ..files.ahead import reading_ahead
 from ..files.links import unlink
 from ..files.pages import MappedFiles, Span, cut_out, mapped
 from ..files.source import is_tokenizer
@@ -19,6 +21,7 @@ from .experts import Experts
 
 _LEAST_BYTES = 1 << 14
 _RUN = 1 << 24
+_CACHE_SHARE = 0.75  # of the free memory; reading more ahead would push out what was read first
 _PRIVATE_PAGES = re.compile(rb"^(\w+)-\w+ \S+ \w+ \S+ \d+ *(.*)$|^(?:Anonymous|Swap): +[1-9]", re.MULTILINE)
 
 
@@ -26,7 +29,13 @@ _PRIVATE_PAGES = re.compile(rb"^(\w+)-\w+ \S+ \w+ \S+ \d+ *(.*)$|^(?:Anonymous|S
 def leaving_weights_mapped(has_experts: bool) -> Iterator[None]:
     from optimum.exporters.openvino import convert
 
-    experts, save = Experts(), convert.save_model
+    experts, export, save = Experts(), convert.export_models, convert.save_model
+
+    def export_loaded(*arguments: Any, **options: Any) -> Any:
+        """Tracing leaves the disk idle. It also holds the interpreter's lock for seconds, so the reads are long."""
+        shards = [Span(path, 0, os.path.getsize(path)) for path in MappedFiles().paths() if _is_checkpoint(path)]
+        with reading_ahead(shards, _CACHE_SHARE * psutil.virtual_memory().available, run=1 << 30):
+            return export(*arguments, **options)
 
     def save_linked(model: ov.Model, path: str | Path, *options: Any) -> None:
         if not is_tokenizer(Path(path)):
@@ -36,10 +45,17 @@ def leaving_weights_mapped(has_experts: bool) -> Iterator[None]:
 
     with (
         # Checking a trace takes two more, which is a third of the export's time.
-        patch.multiple(convert, save_model=save_linked, allow_skip_tracing_check=lambda *_: True),
+        patch.multiple(
+            convert, export_models=export_loaded, save_model=save_linked, allow_skip_tracing_check=lambda *_: True
+        ),
         experts.deferred() if has_experts else nullcontext(),
     ):
         yield
+
+
+def _is_checkpoint(path: str) -> bool:
+    """In the hub's cache, a file is named by its hash."""
+    return path.endswith(".safetensors") or Path(path).parent.name == "blobs"
 
 
 def _spans(model: ov.Model) -> dict[ov.Node, Span]:
