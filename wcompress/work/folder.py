@@ -71,10 +71,10 @@ class WorkFolder:
         output = kept_bytes + sum(site.bytes_as(scheme) for site, scheme in schemes.items())
         here = shelf_bytes(schemes) + kept_bytes + other_bytes - sum(map(_taken, folder.glob("*")))
         there = kept_bytes + output * self._packs
-        same_disk = beside.stat().st_dev == self.path.stat().st_dev  # the shelf's files then become the output's
-        for place, needed in (
-            {self.path: here + there}.items() if same_disk else ((self.path, here), (beside, there + output))
-        ):
+        places = {self.path: here, beside: there + output}
+        if beside.stat().st_dev == self.path.stat().st_dev:  # the shelf's files then become the output's
+            places = {self.path: here + there}
+        for place, needed in places.items():
             if needed > (free := shutil.disk_usage(place).free):
                 raise WcompressError(
                     f"This needs about {size_text(needed)} on the disk of {place}, but only {size_text(free)} is free. "
