@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -170,27 +171,30 @@ def test_two_runs_cannot_share_an_output(cli, tmp_path):
 
 
 def test_killed_at_twenty_random_moments_it_gives_the_same_bytes(tmp_path):
-    source = saved(stack(layers=40, width=256), tmp_path)
+    source, runs = saved(stack(layers=24, width=128), tmp_path), tmp_path / "runs"
     before, rng = contents(source.parent), random.Random(0)
 
     def start(name):
-        command = [*COMMAND, "compress", source, "-o", tmp_path / "runs" / name, *BALANCED, "--force"]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        return process, time.monotonic()
+        command = [*COMMAND, "compress", source, "-o", runs / name, *BALANCED, "--gptq", "--samples", "4", "--force"]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
-    process, began = start("unbroken")
-    assert process.wait() == 0
-    seconds, kills = time.monotonic() - began, 0
-    while kills < 20:
-        process, _ = start("out")
-        try:
-            assert process.wait(rng.uniform(0.2, 0.9) * seconds) == 0
-        except subprocess.TimeoutExpired:
+    def solved():
+        with suppress(FileNotFoundError):  # the work folder goes as the run ends
+            return len(list(runs.glob(".out.wcompress/*/*.entry")))
+        return 0
+
+    assert start("unbroken").wait() == 0
+    stages = set()
+    for goal in [*sorted(rng.randrange(24) for _ in range(19)), 24]:
+        with start("out") as process:
+            while solved() < goal and process.poll() is None:
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.02 if solved() == goal else 0.6))  # in the next weight, or while starting
             process.kill()
-            kills += process.wait() != 0
-        if (tmp_path / "runs" / "out").exists():
-            assert model_files(tmp_path / "runs" / "out") == model_files(tmp_path / "runs" / "unbroken")
-    assert start("out")[0].wait() == 0
-    assert model_files(tmp_path / "runs" / "out") == model_files(tmp_path / "runs" / "unbroken")
-    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["out", "unbroken"]
-    assert contents(source.parent) == before
+        stages.add(solved())
+        if (runs / "out").exists():
+            assert model_files(runs / "out") == model_files(runs / "unbroken")
+    assert len(stages) > 3, stages
+    assert start("out").wait() == 0
+    assert model_files(runs / "out") == model_files(runs / "unbroken")
+    assert (sorted(path.name for path in runs.iterdir()), contents(source.parent)) == (["out", "unbroken"], before)
