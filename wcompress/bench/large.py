@@ -18,6 +18,7 @@ from ..archive.safetensors import safetensors_tensors
 from ..calibration.method import EFFORTS
 from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
+from ..record.file import read_record
 from ..terminal import activity
 from .processes import pinned
 from .results import Results, machine, selected
@@ -45,7 +46,8 @@ def bench_checkpoint(
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         with tempfile.TemporaryDirectory(prefix="wcompress-", dir=folder.resolve().parent) as work, activity(name):
             row = _watched(name, _command(name, folder, Path(work) / "out", scheme, dataset), Path(work), threads)
-        rows.append({"contender": name, "ns_a_weight": 1e9 * row["seconds"] / count, **row})
+            solving = None if name == PEER else read_record(Path(work) / "out").report.seconds
+        rows.append({"contender": name, **row, "after_export_s": solving, "ns_a_weight": 1e9 * row["seconds"] / count})
     if peer := next((dict(row) for row in rows if row["contender"] == PEER), None):
         for row in rows:
             row["times_as_fast"] = peer["seconds"] / row["seconds"]
