@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def block_telemetry() -> None:
@@ -12,8 +14,17 @@ def block_telemetry() -> None:
 def import_openvino_runtime() -> None:
     """Without its model converter, which is a third of the import's time. Reading a file needs none."""
     if "openvino" not in sys.modules:
-        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-        try:
+        with hidden("openvino.tools.ovc"):
             importlib.import_module("openvino")
-        finally:
-            del sys.modules["openvino.tools.ovc"]
+
+
+@contextmanager
+def hidden(*modules: str) -> Iterator[None]:
+    """Meanwhile, those that have not been imported seem not to be installed."""
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]

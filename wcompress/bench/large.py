@@ -25,7 +25,7 @@ from .results import Results, machine, selected
 
 PEER = "optimum-cli"
 _USUAL = ("fast", "balanced", PEER)
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
 
 
 def bench_checkpoint(
@@ -97,7 +97,8 @@ def _watched(name: str, command: Sequence[str], work: Path, threads: int) -> dic
                     peak = max(peak, sum(each.rss for each in memory))
                     unbacked = max(unbacked, sum(each.rss - each.shared for each in memory))
                     disk = max(disk, _bytes_under(work))
-                time.sleep(_POLL_SECONDS)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
         seconds = time.perf_counter() - start
         log.seek(0)
         if process.returncode:

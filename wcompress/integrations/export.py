@@ -1,16 +1,19 @@
 """The exporting process. hub.py starts it."""
 
 import gc
+import importlib
 import json
 import os
 import sys
 import threading
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ..files.text import read_config
 from ..primitives.errors import WcompressError
-from ..quiet import block_telemetry
+from ..quiet import block_telemetry, hidden
 from .hub import FAILURE
 
 # Tried first and in this order, since many such architectures are registered for other tasks too.
@@ -31,19 +34,26 @@ def model(source: str, output: str, task: str, trust_remote_code: bool, links: b
     if task == "auto" and Path(source).is_dir():  # optimum finds the task only of models on the hub
         task = _task_of(Path(source), trust_remote_code)
     config = OVConfig()  # it keeps the checkpoint's own float type; with none, large models are exported as int8
-    with leaving_weights_mapped(_has_experts(source)) if links else nullcontext():
+    with leaving_weights_mapped("expert" in str(_config_of(source))) if links else nullcontext():
         main_export(
             source, Path(output), task, ov_config=config, convert_tokenizer=True, trust_remote_code=trust_remote_code
         )
 
 
-def _has_experts(source: str) -> bool:
+@cache
+def _config_of(source: str) -> dict[str, Any]:
     from transformers import PreTrainedConfig
 
     try:
-        return "expert" in str(PreTrainedConfig.get_config_dict(source)[0])
+        return dict(PreTrainedConfig.get_config_dict(source)[0])
     except (OSError, ValueError):  # a diffusion pipeline, or a fault that the export will name
-        return False
+        return {}
+
+
+def _import_exporter_for(source: str) -> None:
+    """Without two packages that it would import for other work, in a third of the time. Later imports find them."""
+    with hidden("sklearn", *["diffusers"] * ("model_type" in _config_of(source))):
+        importlib.import_module("optimum.exporters.openvino.convert")
 
 
 def _task_of(folder: Path, trust_remote_code: bool) -> str:
@@ -100,6 +110,8 @@ if __name__ == "__main__":
     gc.set_threshold(200_000)  # imports make millions of objects, and next to no garbage
     job, *arguments = json.loads(sys.argv[1])
     try:
+        if job == "model":
+            _import_exporter_for(arguments[0])
         (model if job == "model" else tokenizer)(*arguments)
     except Exception as error:
         sys.exit(f"\n{FAILURE}{_explained(error)}")
