@@ -1,8 +1,10 @@
 """The environment toggles. No other file reads the environment."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .errors import one_of
@@ -37,3 +39,11 @@ class Toggles:
             elif text := os.environ.get(name.upper()):
                 chosen[name] = values[one_of(text, values, f"The environment variable {name.upper()}")]
         return cls(**chosen, any_named=bool(chosen))
+
+
+def cache_folder() -> Path:
+    """Where measurements are kept from one run to the next."""
+    if own := os.environ.get("WCOMPRESS_CACHE"):
+        return Path(own).expanduser()
+    shared = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(shared or "~/.cache").expanduser() / "wcompress"

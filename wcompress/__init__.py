@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from .archive.packing import pack
     from .archive.summary import ArchiveSummary
     from .archive.unpacking import unpack, verify
+    from .decomposition.admm import TuckerADMM
+    from .decomposition.api import decompose, plan_decomposition
     from .evaluation.evaluate import evaluate
     from .evaluation.result import Evaluation
     from .modules.storage import load_packed, save_packed
@@ -69,6 +71,7 @@ __all__ = [
     "Rule",
     "SensitivityMetric",
     "Subgraph",
+    "TuckerADMM",
     "WcompressError",
     "WcompressWarning",
     "__version__",
@@ -77,11 +80,13 @@ __all__ = [
     "compress_weights",
     "contiguous_float32_check",
     "decode_array",
+    "decompose",
     "encode_array",
     "evaluate",
     "load_packed",
     "pack",
     "plan_compression",
+    "plan_decomposition",
     "read_model",
     "read_tensor",
     "save_packed",
@@ -101,6 +106,8 @@ _HOMES = {
     "archive.packing": ("pack",),
     "archive.summary": ("ArchiveSummary",),
     "archive.unpacking": ("unpack", "verify"),
+    "decomposition.admm": ("TuckerADMM",),
+    "decomposition.api": ("decompose", "plan_decomposition"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.result": ("Evaluation",),
     "modules.storage": ("load_packed", "save_packed"),

@@ -37,6 +37,7 @@ class Weight:
     methods: tuple[str, ...] = ()  # the steps beyond min/max that were kept
     # The relative error of its output, on held-out tokens or else on white noise. A plan has none.
     error: float | None = None
+    ranks: tuple[int | None, ...] = ()  # if it is decomposed: of the outputs and the inputs, None for a whole side
 
     @classmethod
     def of(cls, site: Site, choice: Choice) -> "Weight":
@@ -50,10 +51,16 @@ class Weight:
         return math.prod(self.shape)
 
     @property
+    def is_changed(self) -> bool:
+        return self.mode != KEEP or bool(self.ranks)
+
+    @property
     def outcome(self) -> str:
-        if self.mode == KEEP:
-            return f"kept as {self.precision}"
-        return f"{self.mode}, " + ("per channel" if self.group_size == PER_CHANNEL else f"groups of {self.group_size}")
+        steps = [f"{rank} {side}" for rank, side in zip(self.ranks, ("out", "in"), strict=False) if rank]
+        steps = [f"rank {' by '.join(steps)}"] if steps else []
+        if self.mode != KEEP:
+            steps += [self.mode, "per channel" if self.group_size == PER_CHANNEL else f"groups of {self.group_size}"]
+        return ", ".join(steps) or f"kept as {self.precision}"
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Plan(Weights):
-    """Each weight's scheme, or the reason why it stays as it is. Print it, save it, or pass it as `plan=`."""
+    """Each weight's scheme or ranks, or the reason why it stays. Print it, save it, or pass it as `plan=`."""
 
     other_bytes: int = 0  # biases, gains and the like
 
@@ -90,7 +97,8 @@ class Plan(Weights):
         return {**sizes, "weights": [asdict(weight) for weight in self.weights]}
 
     def __str__(self) -> str:
-        size = f"The result will take {self.file_bytes:,} bytes, before any balancing or rotation."
+        extras = "new biases" if any(weight.ranks for weight in self.weights) else "balancing or rotation"
+        size = f"The result will take {self.file_bytes:,} bytes, before any {extras}."
         return f"{summary(self.weights)}\n{size}"
 
 
@@ -118,6 +126,6 @@ def summary(weights: tuple[Weight, ...]) -> str:
     ]
     header = ("weight", "count", "role", "becomes", "before", "after", "why")
     before, after = sum(w.bytes_before for w in weights), sum(w.bytes_after for w in weights)
-    changed = sum(weight.mode != KEEP for weight in weights)
+    changed = sum(weight.is_changed for weight in weights)
     totals = f"{changed} of {len(weights)} weights compressed: {size_text(before)} -> {size_text(after)}."
     return f"{table(header, rows, right=('count', 'before', 'after'))}\n\n{totals}"

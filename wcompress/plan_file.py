@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .algorithms.tucker import Ranks
 from .files.atomic import write_text
 from .files.text import parse_json, read_text
 from .options import Rule
-from .primitives.errors import WcompressError, nearest, plain_name
+from .primitives.errors import WcompressError, nearest, plain_name, whole_number
 from .recipe import KEEP, checked_group_size, checked_mode, checked_rule
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Entry:
     group_size: int | None
     shape: tuple[int, ...] | None = None
     note: str = ""
+    ranks: Ranks | None = None
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,27 @@ class StoredPlan:
     rules: tuple[Rule, ...] = ()
 
     @classmethod
-    def of(cls, weights: Iterable["Weight"]) -> "StoredPlan":
-        return cls(
-            {weight.name: Entry(weight.mode, weight.group_size, weight.shape, weight.note) for weight in weights}
-        )
+    def of(cls, weights: Iterable["Weight"], ranked: bool = False) -> "StoredPlan":
+        entries = {w.name: Entry(w.mode, w.group_size, w.shape, w.note, checked_ranks(w.ranks, w.name)) for w in weights}
+        return cls(entries).checked(ranked)
+
+    def checked(self, ranked: bool) -> "StoredPlan":
+        """Ranks are for a caller that is `ranked`. Any other would pass over them."""
+        for name, entry in (self.entries or {}).items():
+            if entry.ranks and not ranked:
+                raise WcompressError(f"The plan gives {name} ranks, so it is one for decompose.")
+        return self
+
+
+def checked_ranks(value: Any, name: str) -> Ranks | None:
+    """From a pair, or from one number for two factors. None if the weight stays whole."""
+    ranks = list(value) if isinstance(value, list | tuple) else [value]
+    if len(ranks) > 2:
+        raise WcompressError(f"{name} takes one rank or two, of its outputs and its inputs, not {value!r}.")
+    outputs, inputs, *_ = (
+        None if rank is None else whole_number(_number(rank), f"A rank of {name}") for rank in (*ranks, None, None)
+    )
+    return Ranks(outputs, inputs) if outputs or inputs else None
 
 
 def write_plan(path: Path, weights: Sequence["Weight"]) -> None:
@@ -47,6 +66,7 @@ def write_plan(path: Path, weights: Sequence["Weight"]) -> None:
     lines = []
     for weight in weights:
         fields = {"name": weight.name, "mode": weight.mode, "group_size": weight.group_size}
+        fields |= {"ranks": list(weight.ranks)} if weight.ranks else {}
         fields |= {"role": weight.role, "shape": list(weight.shape)} | ({"note": weight.note} if weight.note else {})
         lines.append("    " + json.dumps(fields, ensure_ascii=False))
     body = ",\n".join(lines)
@@ -54,10 +74,10 @@ def write_plan(path: Path, weights: Sequence["Weight"]) -> None:
     write_text(path, f'{{\n{head}\n  "weights": [\n{body}\n  ]\n}}\n')
 
 
-def read_plan(path: Path) -> StoredPlan:
+def read_plan(path: Path, ranked: bool = False) -> StoredPlan:
     document = parse_json(read_text(path, MAX_BYTES), str(path))
     try:
-        return _plan_from(document)
+        return _plan_from(document).checked(ranked)
     except WcompressError as error:
         raise WcompressError(f"{path}: {error}") from None
 
@@ -76,14 +96,15 @@ def _plan_from(document: Any) -> StoredPlan:
         return StoredPlan(None, tuple(rules))
     entries: dict[str, Entry] = {}
     for number, item in enumerate(_list(top, "weights"), 1):
-        fields = _fields(item, f"Weight {number}", ("name", "mode"), ("group_size", "role", "shape", "note"))
+        fields = _fields(item, f"Weight {number}", ("name", "mode"), ("group_size", "ranks", "role", "shape", "note"))
         name = str(fields["name"])
         if name in entries:
             raise WcompressError(f"{name} is listed twice.")
         fmt = checked_mode(fields["mode"], f"The mode of {name}")
         size = checked_group_size(_number(fields.get("group_size")), f"The group size of {name}")
         shape = tuple(map(_number, _list(fields, "shape"))) if "shape" in fields else None
-        entries[name] = Entry(fmt.name if fmt else KEEP, size, shape, str(fields.get("note", "")))
+        ranks = checked_ranks(fields.get("ranks"), name)
+        entries[name] = Entry(fmt.name if fmt else KEEP, size, shape, str(fields.get("note", "")), ranks)
     return StoredPlan(entries, tuple(rules))
 
 

@@ -7,6 +7,8 @@ from typing import Any
 from .plan import Weights, summary
 from .terminal import printable, size_text, table
 
+NO_EFFORT = "none"  # of a run that rounds no weight
+
 
 @dataclass(frozen=True)
 class Check:
@@ -43,6 +45,31 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Decomposition:
+    """What was measured on a decomposed model."""
+
+    device: str
+    original_ms: float | None  # of one inference; None for a Torch module with no input to run on
+    decomposed_ms: float | None
+    data: str | None  # what the factors were fitted to; None for the weights
+    error: float | None  # the relative error of the model's output, on a held-out part of that data
+    unmet: str | None = None  # how the result falls short of the request
+
+    @property
+    def speedup(self) -> float | None:
+        return self.original_ms / self.decomposed_ms if self.original_ms and self.decomposed_ms else None
+
+    def __str__(self) -> str:
+        fitted = f"Factors fitted to {printable(self.data or 'the weights')}."
+        error = "" if self.error is None else f" Relative error of the output, on a held-out part: {self.error:.3g}."
+        speed = "Not timed: there is no input to run the model on."
+        if self.speedup:
+            times = f"{self.original_ms:.3g} ms -> {self.decomposed_ms:.3g} ms"
+            speed = f"One inference on {self.device}: {times}, {self.speedup:.2f}x as fast."
+        return "\n".join(filter(None, (fitted + error, speed, self.unmet)))
+
+
+@dataclass(frozen=True)
 class Report(Weights):
     """What each weight became, what was left and why, and what ran. Print it for a summary."""
 
@@ -53,13 +80,16 @@ class Report(Weights):
     seconds: float
     settings: dict[str, Any]  # the arguments that were given, where they are plain values
     check: Check | None
+    decomposition: Decomposition | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"bytes_before": self.bytes_before, "bytes_after": self.bytes_after, **asdict(self)}
 
     def __str__(self) -> str:
         ran = f"Effort {self.effort}, {self.backend} backend on {self.device}, {self.seconds:.2f} s."
-        lines = [summary(self.weights), ran]
+        lines = [summary(self.weights), f"Took {self.seconds:.1f} s." if self.effort == NO_EFFORT else ran]
+        if self.decomposition:
+            lines.append(str(self.decomposition))
         if self.calibration:
             kept = Counter(method for weight in self.weights for method in weight.methods)
             steps = ", ".join(f"{method} on {count}" for method, count in kept.items()) or "none"

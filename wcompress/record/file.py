@@ -39,8 +39,12 @@ def versions() -> dict[str, Any]:
 
 
 def write_record(folder: Path, record: Record) -> None:
-    document = {"format": FORMAT, "version": VERSION, **asdict(record)}
+    document = {"format": FORMAT, "version": VERSION, **asdict(record, dict_factory=_without_unused)}
     write_text(folder / NAME, json.dumps(document, indent=1, allow_nan=False) + "\n")
+
+
+def _without_unused(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in pairs if value or name not in ("ranks", "decomposition")}
 
 
 def read_record(path: Path) -> Record:

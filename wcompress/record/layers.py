@@ -12,6 +12,8 @@ from .markup import Markup, tag
 _MOST_STEPS = 32  # of a name
 _ERROR_STEPS = (0.01, 0.03, 0.06, 0.1, 0.15)
 _ERROR_NAMES = ("under 1%", "1 to 3%", "3 to 6%", "6 to 10%", "10 to 15%", "over 15%")
+_SIZE_STEPS = (0.35, 0.6)
+_SIZES = (("bits3", "under 35% of its size"), ("bits4 medium", "35 to 60%"), ("bits8", "over 60%"))
 
 Shade = tuple[str, str]  # a class of the style sheet, and its name in the legend
 
@@ -20,9 +22,18 @@ def layer_maps(weights: Sequence[Weight], names: Mapping[str, str]) -> list[Mark
     kinds: dict[tuple[object, ...], list[Weight]] = defaultdict(list)
     for weight in weights:
         kinds[name_pattern(weight.name), weight.role, weight.shape].append(weight)
-    ordered = sorted(kinds.values(), key=lambda row: all(weight.mode not in FORMATS for weight in row))
+    ordered = sorted(kinds.values(), key=lambda row: not any(weight.is_changed for weight in row))
     rows = [(names[row[0].name] if len(row) == 1 else name_pattern(names[row[0].name]), row) for row in ordered]
-    return [_map(rows, "Precision", _by_precision), _map(rows, "Error of each layer's output", _by_error)]
+    only_decomposed = any(w.ranks for w in weights) and not any(w.mode in FORMATS for w in weights)
+    first = _map(rows, "Size", _by_size) if only_decomposed else _map(rows, "Precision", _by_precision)
+    return [first, _map(rows, "Error of each layer's output", _by_error)]
+
+
+def _by_size(weight: Weight) -> Shade:
+    if not weight.ranks:
+        return "kept", "left as it was"
+    share = weight.bytes_after / max(weight.bytes_before, 1)
+    return _SIZES[bisect(_SIZE_STEPS, share)]
 
 
 def _by_precision(weight: Weight) -> Shade:
@@ -37,7 +48,7 @@ def _by_precision(weight: Weight) -> Shade:
 
 
 def _by_error(weight: Weight) -> Shade:
-    if weight.mode not in FORMATS:
+    if not weight.is_changed:
         return "kept", "left as it was"
     step = bisect(_ERROR_STEPS, weight.error or 0)
     return f"error{step}", _ERROR_NAMES[step]

@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
-from ..evaluation.result import Evaluation
 from ..files.atomic import staged
 from ..plan import Weight, name_pattern
 from ..primitives.errors import WcompressError
-from ..recipe import KEEP
 from ..terminal import size_text
 from .chart import curve_figure
 from .file import Record
@@ -64,11 +62,11 @@ def _card(name: str, value: str, detail: str) -> Markup:
 def _verdict(record: Record) -> Markup:
     before, after, evaluation = record.original_bytes, record.file_bytes, record.evaluation
     cards = [_card("Size", size_text(after), f"{after / max(before, 1):.0%} of the original's {size_text(before)}")]
-    cards += [_accuracy(record), _speed(evaluation)]
-    if evaluation is None:
-        return tag("section", tag("div", cards, class_="cards"))
-    notes = [f"Measured on {evaluation.data}, on {evaluation.device}."]
-    notes += [f"Not compared: {reason}" for reason in evaluation.not_compared]
+    cards += [_accuracy(record), _speed(record)]
+    notes = str(record.report.decomposition or "").splitlines()
+    if evaluation is not None:
+        notes += [f"Measured on {evaluation.data}, on {evaluation.device}."]
+        notes += [f"Not compared: {reason}" for reason in evaluation.not_compared]
     return tag("section", tag("div", cards, class_="cards"), [tag("p", note, class_="note") for note in notes])
 
 
@@ -83,10 +81,16 @@ def _accuracy(record: Record) -> Markup:
         return _card("Relative error", f"{worst.relative_error:.1%}", f"of {worst.name}{top1}")
     if check:
         return _card("KL divergence", f"{check.kl:.3g}", f"on {check.data}")
+    if (made := record.report.decomposition) and made.error is not None:
+        return _card("Relative error", f"{made.error:.1%}", f"of the float factors, on a held-out part of {made.data}")
     return _card("KL divergence", "not measured", "compress with --report or --evaluate")
 
 
-def _speed(evaluation: Evaluation | None) -> Markup:
+def _speed(record: Record) -> Markup:
+    evaluation, made = record.evaluation, record.report.decomposition
+    if made and made.speedup:  # timed for longer than an evaluation is
+        details = f"one inference {made.original_ms:.3g}{_TO}{made.decomposed_ms:.3g} ms"
+        return _card("Speed", f"{made.speedup:.2f}× as fast", details)
     if evaluation is None or not evaluation.latency:
         return _card("Speed", "not measured", "compress with --report or --evaluate")
     main = next((timing for timing in evaluation.latency if "further" in timing.what), evaluation.latency[0])
@@ -104,8 +108,8 @@ def _worst(weights: Sequence[Weight], names: Mapping[str, str]) -> Markup | None
 
 def _skipped(weights: Sequence[Weight]) -> Markup:
     alike = defaultdict(list)
-    for weight in (weight for weight in weights if weight.mode == KEEP or weight.note):
-        alike[weight.mode != KEEP, name_pattern(weight.name), weight.outcome, weight.note].append(weight)
+    for weight in (weight for weight in weights if not weight.is_changed or weight.note):
+        alike[weight.is_changed, name_pattern(weight.name), weight.outcome, weight.note].append(weight)
     rows = [
         (
             group[0].name if len(group) == 1 else f"{pattern} ({len(group)})",
@@ -157,7 +161,7 @@ def _making(record: Record) -> Markup:
     rows = [
         ("settings", ", ".join(f"{name} {value}" for name, value in report.settings.items()) or "the defaults"),
         ("effort", report.effort),
-        ("calibrated on", report.calibration or "nothing"),
+        ("calibrated on", report.calibration or (report.decomposition and report.decomposition.data) or "nothing"),
         ("time", f"{report.seconds:.1f} s, {report.backend} backend on {report.device}"),
         ("versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
     ]

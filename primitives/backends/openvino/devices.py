@@ -7,7 +7,7 @@ import openvino as ov
 
 from ...errors import WcompressError
 
-_SCHEDULERS = ("AUTO", "MULTI", "HETERO")
+SCHEDULERS = ("AUTO", "MULTI", "HETERO")
 
 
 @cache
@@ -23,7 +23,7 @@ def checked_device(device: str) -> str:
         return device
     present = core().available_devices
     scheduler, _, listed = device.partition(":")
-    wanted = [name.lstrip("-") for name in listed.split(",") if name] if scheduler in _SCHEDULERS else [device]
+    wanted = [name.lstrip("-") for name in listed.split(",") if name] if scheduler in SCHEDULERS else [device]
     for name in wanted:
         if not any(name in (found, found.partition(".")[0], f"{found}.0") for found in present):
             raise WcompressError(f"OpenVINO has no device {name!r} here. Present: {', '.join(present)} (and AUTO).")
@@ -32,6 +32,6 @@ def checked_device(device: str) -> str:
 
 def device_settings(device: str, by_kind: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Compile settings for a device, from settings for each kind of hardware. AUTO passes them on."""
-    if device.partition(":")[0] in _SCHEDULERS:
+    if device.partition(":")[0] in SCHEDULERS:
         return {"DEVICE_PROPERTIES": by_kind}
     return by_kind.get(device.partition(".")[0], {})

@@ -1,0 +1,1 @@
+"""Replaces layers by Tucker factors, at ranks that measured latency chooses."""

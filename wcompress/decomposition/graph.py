@@ -1,0 +1,149 @@
+"""An OpenVINO model as a `Network`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as opset
+from numpy.typing import NDArray
+
+from ..algorithms.stats import Matrix
+from ..algorithms.windows import Window
+from ..calibration.segments import without_state
+from ..data.dataset import Data
+from ..data.media import Feeds
+from ..graph.discover import Anchor, discover
+from ..graph.nodes import consumers, key_of, reachable
+from ..graph.rewrite import editing
+from ..graph.target import GraphTarget
+from ..primitives.errors import WcompressError
+from ..primitives.layout import Shape
+from ..running.bundle import Bundle
+from ..running.examples import examples, window_length
+from ..running.runner import Runner
+from ..site import Site, Target
+from ..terminal import progress
+from .gradients import Gradients
+from .network import GROUPED, SHARED, Chosen, Layer, obstacle_of
+from .nodes import factor_nodes, window_of
+from .streams import GraphStreams
+
+_TOKENS = 128
+
+
+class GraphNetwork:
+    def __init__(self, target: GraphTarget) -> None:
+        if len(target.parts) != 1:
+            parts = ", ".join(target.parts)
+            raise WcompressError(f"The model has several parts ({parts}). Decompose one, by naming its .xml file.")
+        self.target: Target = target
+        (self._model,) = target.parts.values()
+        self._bundle = Bundle(target.parts, target.folder, trust_remote_code=target.trust_remote_code)
+        self.left: dict[Site, str] = {}
+        varying, found = reachable(self._model.get_parameters(), consumers), {}
+        for site, (_, anchor) in zip(target.sites, discover(self._model), strict=True):
+            if obstacle := obstacle_of(site) or _obstacle(site, anchor, varying):
+                self.left[site] = obstacle
+            else:
+                node = anchor.uses[0].consumer
+                is_product = node.get_type_name() == "MatMul"
+                found[Layer(site, Window() if is_product else window_of(node, site.shape[2:]))] = node
+        self.layers, self._nodes = list(found), found
+
+    def _clone(self) -> tuple[ov.Model, dict[Layer, ov.Node]]:
+        clone = self._model.clone()
+        anchors = {site: anchor for site, (_, anchor) in zip(self.target.sites, discover(clone), strict=True)}
+        return clone, {layer: anchors[layer.site].uses[0].consumer for layer in self.layers}
+
+    def read(self, data: Data | None, count: int) -> list[Feeds]:
+        length = window_length(self._bundle, None, _TOKENS)
+        found = examples(self._bundle, self._model, data, count, length, "calibration").feeds
+        return [{name: values.copy() for name, values in feeds.items()} for feeds in found]  # a loader may reuse them
+
+    def made_up_input(self) -> Feeds:
+        return self.read(None, 1)[0]
+
+    def shapes(self, feeds: Feeds) -> dict[Layer, tuple[Shape, Shape]]:
+        clone, nodes = self._clone()
+        without_state(clone)
+        ends = [opset.shape_of(end) for node in nodes.values() for end in (node.input_value(0), node.output(0))]
+        shapes = [tuple(map(int, s)) for s in Runner(ov.Model(ends, clone.get_parameters()))(feeds)] if ends else []
+        return dict(zip(nodes, zip(shapes[::2], shapes[1::2], strict=True), strict=True))
+
+    def outputs(self, chosen: Chosen, inputs: Sequence[Feeds]) -> Iterator[list[NDArray[Any]]]:
+        model = self._with(chosen)
+        for result in model.get_results():  # a bf16 output would be read as f16
+            if result.get_element_type().is_real():
+                result.input(0).replace_source_output(opset.convert(result.input_value(0), "f32").output(0))
+        model.validate_nodes_and_infer_types()
+        runner = Runner(model)
+        for feeds in inputs:
+            runner.reset()
+            yield [values.copy() for values in runner(feeds) if values.dtype.kind == "f"]
+
+    def importance(self, inputs: Sequence[Feeds]) -> dict[Layer, Matrix]:
+        clone, nodes = self._clone()
+        without_state(clone)
+        gradients = Gradients(clone, [node.output(0) for node in nodes.values()])
+        totals = {layer: np.zeros(layer.shape[0], np.float32) for layer in nodes}
+        with progress("Weighing channels", len(inputs)) as advance:
+            for feeds in inputs:
+                found = gradients(feeds)
+                for layer, node in nodes.items():
+                    if (gradient := found.get(key_of(node.output(0)))) is not None:
+                        totals[layer] += np.square(layer.window.rows(gradient)).sum(0)
+                advance(1)
+        return totals
+
+    def streams(self, layers: Sequence[Layer], inputs: Sequence[Feeds]) -> GraphStreams:
+        clone, nodes = self._clone()
+        return GraphStreams(clone, {layer: nodes[layer] for layer in layers}, inputs)
+
+    def graph(self, chosen: Chosen, feeds: Feeds) -> tuple[ov.Model, Feeds]:
+        return self._with(chosen), feeds
+
+    def _with(self, chosen: Chosen) -> ov.Model:
+        if not chosen:
+            return self._model.clone()
+        clone, nodes = self._clone()
+        _replace(nodes, chosen)
+        return clone
+
+    def apply(self, chosen: Chosen) -> None:
+        _replace(self._nodes, chosen)
+        if chosen and hasattr(owner := getattr(self.target, "model", None), "clear_requests"):
+            owner.clear_requests()  # optimum has compiled the old graph
+
+
+def _obstacle(site: Site, anchor: Anchor, varying: Mapping[int, ov.Node]) -> str | None:
+    if len(anchor.uses) > 1:
+        return SHARED
+    (use,) = anchor.uses
+    node = use.consumer
+    kind = node.get_type_name()
+    if kind.startswith("Group"):
+        return GROUPED
+    if kind not in ("Convolution", "MatMul"):
+        return "transposed convolutions are not decomposed"
+    if node.get_instance_id() not in varying:
+        return "it is inside an If or a Loop, or multiplies a constant"
+    if kind == "MatMul" and (use.port == 0 or len(site.shape) != 2 or node.get_attributes()["transpose_a"]):
+        return "it is not one matrix that multiplies rows from the right"
+    if kind == "Convolution" and use.feed.get_node().get_type_name() == "Transpose":
+        return "its kernel is transposed in the graph"
+    return None
+
+
+def _replace(nodes: Mapping[Layer, ov.Node], chosen: Chosen) -> None:
+    ends = []
+    with editing() as editor:
+        for layer, factors in chosen.items():
+            node = nodes[layer]
+            end = factor_nodes(node.input_value(0), layer, factors, node.get_friendly_name())
+            end.get_tensor().set_names(node.output(0).get_names())
+            ends.append((node, end))
+            for port in node.output(0).get_target_inputs():
+                editor.move(port, end)
+    for node, end in ends:
+        end.get_node().set_friendly_name(node.get_friendly_name())

@@ -1,0 +1,198 @@
+"""The stages in a row: time the layers, weigh the ranks, choose, fit, time the model, and change it."""
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from ..algorithms.tucker import Factors, Ranks
+from ..plan import Choice, Plan, Weight
+from ..primitives.errors import WcompressError, WcompressWarning
+from ..report import NO_EFFORT, Decomposition, Report
+from ..scope import ignored_sites
+from ..terminal import activity
+from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, operations
+from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
+from .network import FACTOR_NAMES, Chosen, Layer, Network
+from .request import Request, ranks_in
+from .timing import WHOLE, in_turns, inference, layer_times, model_times, vector_width
+
+_LEAST_GAIN = 0.05  # of a layer's time; less may be noise
+_NANOSECOND = 1e-6  # in milliseconds
+
+
+class Job:
+    """One request on one model. Only `run` changes the model, as its last step."""
+
+    def __init__(self, network: Network, request: Request) -> None:
+        self._started, self._network, self._request = time.perf_counter(), network, request
+        ignored = ignored_sites(network.target, request.scope)
+        self._given = ranks_in(network, request.entries)
+        inputs = network.read(request.data, request.samples) if request.data else []
+        if request.goal == "max_error" and len(inputs) == 1:
+            raise WcompressError("max_error is measured on a held-out part of the dataset. Give more than one input.")
+        examples = network.read(request.example, 1) if request.example else inputs
+        self._feeds = examples[0] if examples else network.made_up_input()
+        if self._feeds is None and request.goal == "speedup":
+            raise WcompressError("Timing a Torch module needs an input. Give example_input or a dataset.")
+        self.fitter = DataFitter(network, inputs) if inputs else WeightFitter(network)
+        self.shapes = {} if self._feeds is None else network.shapes(self._feeds)
+        self._layers = [layer for layer in self.shapes or network.layers if layer.site not in ignored]
+        self._notes = dict.fromkeys(network.target.sites, "it does not run on this input")
+        self._notes |= dict.fromkeys(ignored, "in ignored_scope") | network.left
+
+    @cached_property
+    def times(self) -> ByRanks:
+        """Of each layer that can be made faster, at the ranks that do so. With no input, its operations."""
+        width = vector_width(self._request.device)
+        menus = {layer: menu for layer in self._layers if (menu := menu_of(layer, width))}
+        self._notes |= {layer.site: "too small: factors would save nothing" for layer in self._layers}
+        self._notes |= {layer.site: f"factors are not faster on {self._request.device}" for layer in menus}
+        if self._feeds is None:
+            times = {layer: {r: operations(layer, r) * _NANOSECOND for r in (WHOLE, *menus[layer])} for layer in menus}
+        else:
+            times = layer_times(menus, {layer: self.shapes[layer][0] for layer in menus}, self._request.device)
+        faster = {
+            layer: {ranks: ms for ranks, ms in menu.items() if ranks == WHOLE or ms <= (1 - _LEAST_GAIN) * menu[WHOLE]}
+            for layer, menu in times.items()
+        }
+        faster = {layer: menu for layer, menu in faster.items() if len(menu) > 1}
+        self._notes |= {layer.site: "factors would cost more accuracy than they are worth" for layer in faster}
+        return faster
+
+    @cached_property
+    def losses(self) -> ByRanks:
+        menus = {layer: list(menu)[1:] for layer, menu in self.times.items()}
+        found = self.fitter.losses(menus) if menus else {}
+        return {layer: {WHOLE: 0, **dict(zip(menus[layer], found[layer], strict=True))} for layer in menus}
+
+    @cached_property
+    def _original(self) -> Callable[[], object]:
+        return self._inference({})
+
+    def _inference(self, chosen: Chosen) -> Callable[[], object]:
+        assert self._feeds is not None
+        return inference(*self._network.graph(chosen, self._feeds), self._request.device)
+
+    def _timed(self, chosen: Chosen) -> list[float]:
+        """The original, and the model with these factors."""
+        with activity("Timing the model"):
+            return model_times([self._original, self._inference(chosen)]) if chosen else model_times([self._original]) * 2
+
+    def speedup_at(self, ranked: Ranked) -> float:
+        before, after = self._timed({layer: Factors.blank(layer.shape, ranks) for layer, ranks in ranked.items()})
+        return before / after
+
+    def for_speed(self, speedup: float) -> Ranked:
+        # The fastest ranks need no losses, so what is out of reach is refused before the long work.
+        fastest = {layer: min(menu, key=menu.__getitem__) for layer, menu in self.times.items()}
+        if (most := self.speedup_at(fastest)) < speedup:
+            raise WcompressError(
+                f"speedup cannot be met on {self._request.device}: {len(fastest)} of the model's "
+                f"{len(self._notes)} weights have faster factors, and the lowest ranks make it {most:.2f}x as fast."
+            )
+        choices = Choices(self.times, self.losses, _NANOSECOND)
+        return for_speed(choices, speedup, in_turns([self._original], 5, 0)[0], self.speedup_at)
+
+    def _for_size(self, ratio: float) -> Ranked:
+        sizes = {layer: {ranks: _bytes(layer, ranks) for ranks in menu} for layer, menu in self.times.items()}
+        total = sum(site.stored_bytes for site in self._network.target.sites)
+        most = sum(menu[WHOLE] - min(menu.values()) for menu in sizes.values())
+        if not most or most < (1 - ratio) * total:
+            raise WcompressError(
+                f"ratio cannot be met: {len(sizes)} of the model's {len(self._notes)} weights have faster factors, "
+                f"and the lowest ranks leave {1 - most / max(total, 1):.3f} of its weights."
+            )
+        choices = Choices(sizes, self.losses)
+        return choices.at(choices.saving((1 - ratio) * total))
+
+    def _chosen(self) -> tuple[Ranked, Fit | None]:
+        """The factors too, where choosing has had to fit them."""
+        goal, limit = self._request.goal, self._request.limit
+        if goal == "ranks":
+            self._notes |= {layer.site: "it was given no ranks" for layer in self._layers}
+            return {layer: self._given[layer] for layer in self._layers if layer in self._given}, None
+        if goal != "max_error":
+            return self.for_speed(limit) if goal == "speedup" else self._for_size(limit), None
+        if self._request.data:
+            return for_error(Choices(self.times, self.losses, _NANOSECOND), limit, self.fitter.fit)
+        within = {
+            layer: min((ranks for ranks, loss in menu.items() if loss <= limit**2), key=self.times[layer].__getitem__)
+            for layer, menu in self.losses.items()
+        }
+        return {layer: ranks for layer, ranks in within.items() if ranks != WHOLE}, None
+
+    def _weights(self, ranked: Ranked, fit: Fit) -> tuple[Weight, ...]:
+        weights = {site: Weight.of(site, Choice(None, note)) for site, note in self._notes.items()}
+        for layer, ranks in ranked.items():
+            unfitted = self._request.data and is_too_wide(layer)
+            weights[layer.site] = replace(
+                weights[layer.site],
+                ranks=tuple(ranks),
+                bytes_after=_bytes(layer, ranks),
+                note=f"fitted to its weights, being wider than {WIDEST}" if unfitted else "",
+                error=fit.errors.get(layer),
+            )
+        return tuple(weights.values())
+
+    def plan(self) -> Plan:
+        return Plan(self._weights(self._chosen()[0], Fit()), self._network.target.other_bytes({}))
+
+    def run(self) -> Report:
+        request, (ranked, fit) = self._request, self._chosen()
+        fit = fit or self.fitter.fit(ranked)
+        before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
+        made = Decomposition(request.device, before, after, request.data and request.data.name, fit.output_error)
+        if not ranked:
+            made = replace(made, unmet="No layer was decomposed: the summary says why.")
+        made, weights = self._judged(made), self._weights(ranked, fit)
+        self._network.apply(fit.factors)
+        seconds = time.perf_counter() - self._started
+        return Report(weights, NO_EFFORT, None, "numpy", "cpu", seconds, request.settings, None, made)
+
+    def timed_again(self, report: Report) -> Report:
+        """For a model that was changed further after `run`, against the original as it was compiled before."""
+        assert report.decomposition is not None
+        before, after = model_times([self._original, self._inference({})])
+        made = replace(report.decomposition, original_ms=before, decomposed_ms=after)
+        return replace(report, decomposition=self._judged(made))
+
+    def _judged(self, made: Decomposition) -> Decomposition:
+        goal, limit = self._request.goal, self._request.limit
+        if goal == "speedup":
+            unmet = f"speedup is not met: the last timing gave {made.speedup:.3f}x, not {limit:g}x."
+            made = replace(made, unmet=unmet if (made.speedup or 0) < limit else None)
+        if made.unmet:
+            warnings.warn(made.unmet, WcompressWarning, stacklevel=4)
+        return made
+
+
+def then_compressed(decomposed: Report, rounded: Report) -> Report:
+    """One report of both steps, by the original's weights. A decomposed one gets the scheme of its core."""
+    results, weights = {weight.name: weight for weight in rounded.weights}, []
+    for weight in decomposed.weights:
+        names = [f"{weight.name}/{part}" for part in FACTOR_NAMES] if weight.ranks else [weight.name]
+        parts = [results[name] for name in names if name in results]
+        main = results.get(f"{weight.name}/core" if weight.ranks else weight.name, weight)
+        merged = replace(
+            weight,
+            mode=main.mode,
+            group_size=main.group_size,
+            bytes_after=sum(part.bytes_after for part in parts or [weight]),
+            note="; ".join(dict.fromkeys(filter(None, (weight.note, main.note)))),
+            methods=main.methods,
+            error=weight.error if weight.ranks else main.error,
+        )
+        weights.append(merged)
+    return replace(
+        rounded,
+        weights=tuple(weights),
+        seconds=decomposed.seconds + rounded.seconds,
+        settings=decomposed.settings | rounded.settings,
+        decomposition=decomposed.decomposition,
+    )
+
+
+def _bytes(layer: Layer, ranks: Ranks) -> int:
+    return ranks.values(layer.shape) * layer.site.stored_bytes // layer.site.count

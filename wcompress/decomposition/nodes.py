@@ -1,0 +1,69 @@
+"""A layer and its factors as OpenVINO nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as opset
+from numpy.typing import NDArray
+
+from ..algorithms.tucker import Factors
+from ..algorithms.windows import Window
+from ..graph.nodes import FLOAT_NAMES, type_name
+from .network import Layer
+
+_TYPES = {name: getattr(ov.Type, short) for short, name in FLOAT_NAMES.items()}
+
+
+def window_of(node: ov.Node, kernel: Sequence[int]) -> Window:
+    """Of a convolution or a pooling."""
+    attributes, ones = node.get_attributes(), [1] * len(kernel)
+    mode = attributes["auto_pad"]
+    pads = tuple(zip(attributes["pads_begin"], attributes["pads_end"], strict=True))
+    return Window(
+        tuple(kernel),
+        tuple(attributes["strides"] or ones),
+        tuple(attributes.get("dilations") or ones),
+        pads if pads and mode in ("explicit", "notset") else ((0, 0),) * len(kernel),
+        mode if mode.startswith("same") else "explicit",
+    )
+
+
+def factor_nodes(source: ov.Output, layer: Layer, factors: Factors, name: str) -> ov.Output:
+    """What the layer gives, from its factors. Only the core strides, pads and dilates."""
+    kind, axes = type_name(source), len(layer.window.kernel)
+    pointwise = Window((1,) * axes, (1,) * axes, (1,) * axes, ((0, 0),) * axes)
+    for part, values in layer.kernels(factors):
+        weight = _constant(values, kind, f"{layer.site.name}/{part}")
+        if axes:
+            window = layer.window if part == "core" else pointwise
+            begin, end = zip(*window.pads, strict=True)
+            node = opset.convolution(source, weight, window.strides, begin, end, window.dilations, window.auto_pad)
+        else:
+            node = opset.matmul(source, weight, False, True)
+        node.set_friendly_name(f"{name}/{part}")
+        source = node.output(0)
+    if factors.shift is None:
+        return source
+    shift = factors.shift.reshape(1, -1, *[1] * axes) if axes else factors.shift
+    bias = _constant(shift.astype(FLOAT_NAMES[kind]), kind, f"{layer.site.name}/shift")
+    return opset.add(source, bias, name=f"{name}/shifted").output(0)
+
+
+def layer_model(layer: Layer, factors: Factors, shape: Sequence[int] | ov.PartialShape) -> ov.Model:
+    """The layer alone."""
+    parameter = opset.parameter(shape, ov.Type.f32)
+    return ov.Model([opset.result(factor_nodes(parameter.output(0), layer, factors, "layer"))], [parameter])
+
+
+def _constant(values: NDArray[Any], wanted: str, name: str) -> ov.Node:
+    tensor = ov.Tensor(_TYPES[values.dtype.name], ov.Shape(values.shape))
+    np.copyto(tensor.data.view(values.dtype), values)
+    node = ov.op.Constant(tensor, shared_memory=True)
+    node.set_friendly_name(name)
+    if type_name(node) == wanted:
+        return node
+    converted = opset.convert(node, wanted)
+    converted.get_rt_info()["decompression_0"] = ""
+    return converted

@@ -1,0 +1,123 @@
+"""What the caller asks of a decomposition, checked as far as it can be without the model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from ..algorithms.tucker import Ranks
+from ..data.dataset import Data, check_amounts, open_dataset
+from ..options import IgnoredScope
+from ..plan import Plan
+from ..plan_file import Entry, StoredPlan, checked_ranks, read_plan
+from ..primitives.backends.openvino.devices import checked_device
+from ..primitives.errors import WcompressError, nearest
+from ..recipe import KEEP
+from ..scope import checked_scope, names_of
+from .network import Layer, Network
+
+GivenRanks = Mapping[str, int | tuple[int | None, int | None] | None] | Plan | str | PathLike[str]
+
+_SAMPLES = 512
+_GOALS = {
+    "speedup": (1, math.inf, "above 1, such as 1.5"),
+    "ratio": (0, 1, "between 0 and 1: 0.5 halves the weights"),
+    "max_error": (0, math.inf, "above zero, such as 0.05"),
+}
+
+
+class Options(TypedDict, total=False):
+    speedup: float | None
+    ratio: float | None
+    max_error: float | None
+    ranks: GivenRanks | None
+    dataset: Any
+    samples: int | None
+    example_input: Any
+    device: str
+    ignored_scope: Any
+
+
+@dataclass(frozen=True)
+class Request:
+    goal: str  # "speedup", "ratio", "max_error" or "ranks"
+    limit: float
+    entries: Mapping[str, Entry]
+    data: Data | None
+    samples: int
+    example: Data | None
+    device: str
+    scope: IgnoredScope
+    settings: dict[str, Any]  # the arguments that were given and are plain values
+
+    @classmethod
+    def checked(cls, **options: Unpack[Options]) -> "Request":
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"There is no argument {name!r}. There are: {', '.join(Options.__annotations__)}.")
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        goals = [name for name in (*_GOALS, "ranks") if name in given]
+        if len(goals) != 1:
+            clash = f"{goals[0]} and {goals[1]} cannot go together. " if goals else ""
+            raise WcompressError(f"{clash}Give one of speedup, ratio, max_error and ranks (or a plan).")
+        goal, value = goals[0], given[goals[0]]
+        if goal in _GOALS:
+            low, high, wanted = _GOALS[goal]
+            if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+                raise WcompressError(f"{goal} must be a number {wanted}, not {value!r}.")
+        check_amounts(given.get("samples"), None)
+        if "samples" in given and "dataset" not in given:
+            raise WcompressError("samples says how much of a dataset to use. Give a dataset too.")
+        limit, samples = float(value) if goal in _GOALS else 0, int(given.get("samples", _SAMPLES))
+        device = checked_device(given.get("device", "CPU"))
+        plain = {goal: limit, "samples": "samples" in given and samples, "device": device}
+        return cls(
+            goal,
+            limit,
+            entries_of(value) if goal == "ranks" else {},
+            open_dataset(given["dataset"]) if "dataset" in given else None,
+            samples,
+            Data("inputs", "example_input", [given["example_input"]]) if "example_input" in given else None,
+            device,
+            checked_scope(given.get("ignored_scope")),
+            {name: setting for name, setting in plain.items() if setting},
+        )
+
+
+def entries_of(ranks: GivenRanks) -> dict[str, Entry]:
+    if isinstance(ranks, Mapping):
+        return {str(name): Entry(KEEP, None, ranks=checked_ranks(value, name)) for name, value in ranks.items()}
+    if not isinstance(ranks, Plan | str | PathLike):
+        raise WcompressError(f"ranks must be a dict by name, a Plan or the path of one, not {ranks!r}.")
+    plan = StoredPlan.of(ranks.weights, ranked=True) if isinstance(ranks, Plan) else read_plan(Path(ranks), ranked=True)
+    if plan.entries is None or plan.rules or any(entry.mode != KEEP for entry in plan.entries.values()):
+        raise WcompressError("The plan gives modes or rules, so it is one for compress. Decomposing takes only ranks.")
+    return plan.entries
+
+
+def ranks_in(network: Network, entries: Mapping[str, Entry]) -> dict[Layer, Ranks]:
+    """A name is that of a weight, or of the layer that reads it."""
+    sites = {name: site for site in reversed(network.target.sites) for name in names_of(site)}
+    sites |= {site.name: site for site in network.target.sites}
+    layers, ranked = {layer.site: layer for layer in network.layers}, {}
+    for name, entry in entries.items():
+        if name not in sites:
+            raise WcompressError(f"The model has no weight or layer {name}. Nearest: {nearest(name, sites)}.")
+        site = sites[name]
+        if entry.shape not in (None, site.shape):
+            raise WcompressError(f"The plan is for another model: here, {name} has the shape {list(site.shape)}.")
+        if entry.ranks is None:
+            continue
+        if site not in layers:
+            raise WcompressError(f"{name} cannot be decomposed: {network.left[site]}.")
+        if layers[site] in ranked:
+            raise WcompressError(f"{site.name} is given ranks twice, the second time as {name}.")
+        outputs, _, inputs = layers[site].shape
+        if (entry.ranks.outputs or 0) > outputs or (entry.ranks.inputs or 0) > inputs:
+            raise WcompressError(
+                f"{name} has {outputs} outputs and {inputs} inputs, so its ranks cannot be {tuple(entry.ranks)}."
+            )
+        ranked[layers[site]] = entry.ranks
+    return ranked
