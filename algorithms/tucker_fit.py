@@ -109,7 +109,9 @@ class Regression:
         """Of the core's inputs, ordered by channel and then by tap, so that fewer channels are a leading block."""
         taps, blocks = self._taps, self._covariance.reshape(self._taps, self._width, self._taps, -1)
         if down is not None:
-            blocks = (down @ mix(None, blocks, down.T).reshape(taps, self._width, -1)).reshape(taps, -1, taps, len(down))
+            blocks = (down @ mix(None, blocks, down.T).reshape(taps, self._width, -1)).reshape(
+                taps, -1, taps, len(down)
+            )
         return _inverse_cholesky(blocks.transpose(1, 0, 3, 2).reshape(taps * blocks.shape[1], -1))
 
     def _gains(self, down: Matrix | None, whitener: Matrix, cross: Matrix) -> Matrix:

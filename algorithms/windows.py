@@ -39,12 +39,10 @@ class Window:
         if not self.kernel:
             return self.rows(values)[positions, None]
         pads = self.pads_for(values.shape[2:])
-        padded = np.pad(np.moveaxis(values, 1, -1), [(0, 0), *np.maximum(pads, 0), (0, 0)], self.fill)
+        padded = np.pad(np.moveaxis(values, 1, -1), [(0, 0), *pads, (0, 0)], self.fill)
         index = np.arange(math.prod(padded.shape[:-1])).reshape(padded.shape[:-1])
-        # A negative pad crops.
-        index = index[:, *(slice(max(-begin, 0), min(end, 0) or None) for begin, end in pads)]
         spans = [(length - 1) * dilation + 1 for length, dilation in zip(self.kernel, self.dilations, strict=True)]
-        covered = np.lib.stride_tricks.sliding_window_view(index, tuple([1, *spans]))
+        covered = np.lib.stride_tricks.sliding_window_view(index, (1, *spans))
         covered = covered[tuple(slice(None, None, step) for step in (1, *self.strides, 1, *self.dilations))]
         taps = covered.reshape(-1, math.prod(self.kernel))[positions]
         return np.asarray(padded.reshape(-1, padded.shape[-1])[taps], np.float32)
@@ -62,6 +60,4 @@ class Window:
             places = zip(tap, self.dilations, self.strides, counts, strict=True)
             covered = (slice(at * d, at * d + (n - 1) * s + 1, s) for at, d, s, n in places)
             total[:, :, *covered] += (matrices @ grouped).reshape(*shape[:2], *counts)
-        total = np.pad(total, [(0, 0), (0, 0), *((max(-begin, 0), 0) for begin, _ in pads)])
-        starts = (max(begin, 0) for begin, _ in pads)
-        return total[:, :, *(slice(start, start + size) for start, size in zip(starts, shape[2:], strict=True))]
+        return total[:, :, *(slice(pad[0], pad[0] + size) for pad, size in zip(pads, shape[2:], strict=True))]

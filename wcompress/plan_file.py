@@ -39,7 +39,9 @@ class StoredPlan:
 
     @classmethod
     def of(cls, weights: Iterable["Weight"], ranked: bool = False) -> "StoredPlan":
-        entries = {w.name: Entry(w.mode, w.group_size, w.shape, w.note, checked_ranks(w.ranks, w.name)) for w in weights}
+        entries = {
+            w.name: Entry(w.mode, w.group_size, w.shape, w.note, checked_ranks(w.ranks, w.name)) for w in weights
+        }
         return cls(entries).checked(ranked)
 
     def checked(self, ranked: bool) -> "StoredPlan":

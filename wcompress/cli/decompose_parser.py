@@ -5,7 +5,9 @@ from pathlib import Path
 
 
 def _decompose(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="MODEL", help="a Hugging Face id, a folder, or an .xml, .onnx or .tflite file")
+    parser.add_argument(
+        "source", metavar="MODEL", help="a Hugging Face id, a folder, or an .xml, .onnx or .tflite file"
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the folder to write, or a NAME.wcz archive")
     parser.add_argument("--force", action="store_true", help="replace the output if it exists")
 
@@ -22,7 +24,11 @@ def _decompose(parser: ArgumentParser) -> None:
     how.add_argument("--samples", type=int, metavar="N", help="how many of them to use (default: up to 512)")
     how.add_argument("--device", default="CPU", help="the OpenVINO device that the result will run on (default: CPU)")
     how.add_argument(
-        "--ignore", action="append", default=[], metavar="PATTERN", help="leave weights whose names hold it (repeatable)"
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave weights whose names hold it (repeatable)",
     )
     how.add_argument("--mode", help="then compress the weights, as compress does with this mode")
     how.add_argument("--dry-run", action="store_true", help="print the ranks, and stop")

@@ -40,7 +40,9 @@ class WeightFitter:
 
     def losses(self, menus: Mapping[Layer, list[Ranks]]) -> dict[Layer, list[float]]:
         """The squared relative error of each weight."""
-        return {layer: truncation_errors(self._weight(layer), menus[layer]) for layer in _shown("Weighing ranks", menus)}
+        return {
+            layer: truncation_errors(self._weight(layer), menus[layer]) for layer in _shown("Weighing ranks", menus)
+        }
 
     def fit(self, ranks: Mapping[Layer, Ranks]) -> Fit:
         fit = Fit()

@@ -39,7 +39,9 @@ class Gradients:
             else:
                 self._constants[key_of(end)] = values.astype(np.float32, copy=False)
         self._keys = list(computed)
-        self._runner = Runner(ov.Model([opset.convert(end, "f32") for end in computed.values()], clone.get_parameters()))
+        self._runner = Runner(
+            ov.Model([opset.convert(end, "f32") for end in computed.values()], clone.get_parameters())
+        )
         self._rng = np.random.default_rng(0)
 
     def __call__(self, feeds: Feeds) -> dict[Hashable, Matrix]:
@@ -86,7 +88,8 @@ def _backward(
         return np.asarray(gradient * gains.reshape(-1, *[1] * (source.ndim - 2)))
     if kind in ("Convolution", "GroupConvolution") and port == 0:
         weight = operand(1)[None] if kind == "Convolution" else operand(1)
-        return window_of(node, weight.shape[3:]).backward(gradient, weight, source.shape)
+        window = window_of(node, weight.shape[3:])
+        return window.backward(gradient, weight, source.shape) if np.min(window.pads) >= 0 else None
     if kind in ("MaxPool", "AvgPool"):
         kernel = node.get_attributes()["kernel"]
         mean = np.full((source.shape[1], 1, 1, *kernel), 1 / math.prod(kernel), np.float32)

@@ -132,6 +132,8 @@ def _obstacle(site: Site, anchor: Anchor, varying: Mapping[int, ov.Node]) -> str
         return "it is not one matrix that multiplies rows from the right"
     if kind == "Convolution" and use.feed.get_node().get_type_name() == "Transpose":
         return "its kernel is transposed in the graph"
+    if kind == "Convolution" and np.min(window_of(node, site.shape[2:]).pads) < 0:
+        return "its padding is negative"
     return None
 
 

@@ -16,7 +16,7 @@ from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, o
 from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
 from .network import FACTOR_NAMES, Chosen, Layer, Network
 from .request import Request, ranks_in
-from .timing import WHOLE, in_turns, inference, layer_times, model_times, vector_width
+from .timing import WHOLE, inference, layer_times, model_times, vector_width
 
 _LEAST_GAIN = 0.05  # of a layer's time; less may be noise
 _NANOSECOND = 1e-6  # in milliseconds
@@ -78,22 +78,25 @@ class Job:
     def _timed(self, chosen: Chosen) -> list[float]:
         """The original, and the model with these factors."""
         with activity("Timing the model"):
-            return model_times([self._original, self._inference(chosen)]) if chosen else model_times([self._original]) * 2
+            return (
+                model_times([self._original, self._inference(chosen)]) if chosen else model_times([self._original]) * 2
+            )
 
-    def speedup_at(self, ranked: Ranked) -> float:
-        before, after = self._timed({layer: Factors.blank(layer.shape, ranks) for layer, ranks in ranked.items()})
+    def _speedup_at(self, ranked: Ranked) -> float:
+        before, after = self._timed(_blank(ranked))
         return before / after
 
     def for_speed(self, speedup: float) -> Ranked:
         # The fastest ranks need no losses, so what is out of reach is refused before the long work.
         fastest = {layer: min(menu, key=menu.__getitem__) for layer, menu in self.times.items()}
-        if (most := self.speedup_at(fastest)) < speedup:
+        before, after = self._timed(_blank(fastest))
+        if (most := before / after) < speedup:
             raise WcompressError(
                 f"speedup cannot be met on {self._request.device}: {len(fastest)} of the model's "
                 f"{len(self._notes)} weights have faster factors, and the lowest ranks make it {most:.2f}x as fast."
             )
         choices = Choices(self.times, self.losses, _NANOSECOND)
-        return for_speed(choices, speedup, in_turns([self._original], 5, 0)[0], self.speedup_at)
+        return for_speed(choices, speedup, before, self._speedup_at)
 
     def _for_size(self, ratio: float) -> Ranked:
         sizes = {layer: {ranks: _bytes(layer, ranks) for ranks in menu} for layer, menu in self.times.items()}
@@ -192,6 +195,10 @@ def then_compressed(decomposed: Report, rounded: Report) -> Report:
         settings=decomposed.settings | rounded.settings,
         decomposition=decomposed.decomposition,
     )
+
+
+def _blank(ranked: Ranked) -> Chosen:
+    return {layer: Factors.blank(layer.shape, ranks) for layer, ranks in ranked.items()}
 
 
 def _bytes(layer: Layer, ranks: Ranks) -> int:

@@ -88,7 +88,11 @@ class ModuleNetwork:
             raise WcompressError(f"The dataset {data.name} holds {data.kind}. A Torch module takes its own inputs.")
         inputs = []
         for item in islice(data.items, count):
-            named = item.items() if isinstance(item, Mapping) else enumerate(item if isinstance(item, list | tuple) else [item])
+            named = (
+                item.items()
+                if isinstance(item, Mapping)
+                else enumerate(item if isinstance(item, list | tuple) else [item])
+            )
             inputs.append({str(name): NUMPY.adopt(values).copy() for name, values in named})
         return inputs
 
@@ -105,7 +109,9 @@ class ModuleNetwork:
         )
         return [tensor.to(self._device, copy=True) for tensor in tensors]
 
-    def run(self, model: nn.Module, feeds: Feeds, watchers: Mapping[Layer, Watcher], grad: bool = False) -> list[Tensor]:
+    def run(
+        self, model: nn.Module, feeds: Feeds, watchers: Mapping[Layer, Watcher], grad: bool = False
+    ) -> list[Tensor]:
         with ExitStack() as hooks, torch.set_grad_enabled(grad), suppress(_ReachedError):
             for layer, watcher in watchers.items():
                 hooks.enter_context(self.module_of(layer, model).register_forward_hook(watcher))
@@ -163,7 +169,8 @@ class ModuleNetwork:
         frontend = ov.frontend.FrontEndManager().load_by_framework("pytorch")
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                loaded = frontend.load(TorchScriptPythonDecoder(model, example_input=[*map(torch.tensor, values)]))
+                decoder = TorchScriptPythonDecoder(model, example_input=[*map(torch.tensor, values)])
+            loaded = frontend.load(decoder)  # which does not keep the decoder alive
             for place, array in zip(loaded.get_inputs(), values, strict=True):
                 loaded.set_partial_shape(place, ov.PartialShape(list(array.shape)))
                 loaded.set_element_type(place, ov.Type(array.dtype))

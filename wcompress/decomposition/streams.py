@@ -83,7 +83,9 @@ class GraphStreams:
         at = 2 * self._index[layer] + 1
         segment = self._segments[at]
         assert segment.model is not None
-        self._replaced[at] = Run(replace(segment, model=layer_model(layer, factors, segment.model.input().partial_shape)))
+        self._replaced[at] = Run(
+            replace(segment, model=layer_model(layer, factors, segment.model.input().partial_shape))
+        )
 
     def _seen(self, index: int, at: int) -> Seen:
         if index == len(self._pairs):

@@ -1,0 +1,44 @@
+import pytest
+
+from wcompress.decomposition import job, timing
+from wcompress.decomposition.choosing import operations
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """A table of the test's own, and timings that are soon over."""
+    monkeypatch.setenv("WCOMPRESS_CACHE", str(tmp_path / "cache"))
+    for name, value in (("_MODEL_ROUNDS", 2), ("_MODEL_SECONDS", 0), ("_LAYER_ROUNDS", 1), ("_LAYER_SECONDS", 0)):
+        monkeypatch.setattr(timing, name, value)
+    return tmp_path / "cache"
+
+
+class Device:
+    """A device whose times follow from the operations, so that no test depends on a real clock."""
+
+    def __init__(self):
+        self.slow = set()  # weights whose factors take twice as long as they do
+        self.hidden = 0.0  # for each decomposed layer, a share of the model's time that timing layers does not show
+        self.shapes = {}
+
+    def ms(self, layer, ranks):
+        slowed = layer.site.name in self.slow and any(ranks)
+        return 1e-4 * (2 * layer.site.count if slowed else operations(layer, ranks))
+
+    def layer_times(self, menus, shapes, device):
+        return {layer: {r: self.ms(layer, r) for r in (timing.WHOLE, *menu)} for layer, menu in menus.items()}
+
+    def model_ms(self, layers, chosen):
+        whole = sum(self.ms(layer, timing.WHOLE) for layer in layers)
+        saved = sum(self.ms(layer, timing.WHOLE) - self.ms(layer, factors.ranks) for layer, factors in chosen.items())
+        return whole - saved + self.hidden * whole * len(chosen)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    device = Device()
+    monkeypatch.setattr(job, "layer_times", device.layer_times)
+    monkeypatch.setattr(job, "vector_width", lambda name: 8)
+    monkeypatch.setattr(job, "model_times", lambda rivals, **_: list(rivals))
+    monkeypatch.setattr(job.Job, "_inference", lambda self, chosen: device.model_ms(self.shapes, chosen))
+    return device
