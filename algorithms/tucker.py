@@ -1,5 +1,6 @@
 """Tucker-2 of a weight: HOSVD, then HOOI (De Lathauwer et al.). Weights here are `[outputs, taps, inputs]`."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class Factors:
         (outputs, taps, inputs), rng = shape, np.random.default_rng(0)
 
         def values(*sizes: int) -> Matrix:
-            return (rng.random(sizes, np.float32) - 0.5) * (12 / int(np.prod(sizes[1:]))) ** 0.5
+            return (rng.random(sizes, np.float32) - np.float32(0.5)) * math.sqrt(12 / math.prod(sizes[1:]))
 
         return cls(
             values(ranks.inputs, inputs) if ranks.inputs else None,

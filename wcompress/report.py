@@ -49,7 +49,7 @@ class Decomposition:
     """What was measured on a decomposed model."""
 
     device: str
-    original_ms: float | None  # of one inference; None for a Torch module with no input to run on
+    original_ms: float | None  # of one inference; None for a Torch module that could not be timed
     decomposed_ms: float | None
     data: str | None  # what the factors were fitted to; None for the weights
     error: float | None  # the relative error of the model's output, on a held-out part of that data
@@ -62,7 +62,7 @@ class Decomposition:
     def __str__(self) -> str:
         fitted = f"Factors fitted to {printable(self.data or 'the weights')}."
         error = "" if self.error is None else f" Relative error of the output, on a held-out part: {self.error:.3g}."
-        speed = "Not timed: there is no input to run the model on."
+        speed = "The model was not timed."
         if self.speedup:
             times = f"{self.original_ms:.3g} ms -> {self.decomposed_ms:.3g} ms"
             speed = f"One inference on {self.device}: {times}, {self.speedup:.2f}x as fast."

@@ -37,9 +37,7 @@ def missed(factors, weight):
 def regression(weight, rectified=False, importance=None):
     inputs = patches(6000, seed=0)
     wanted, biases = outputs(weight, inputs), np.float32([0] * 4 + [-200] * 20)  # most outputs never fire
-    return Regression(
-        weight, Rows(inputs, wanted, wanted + biases if rectified else None), importance
-    )
+    return Regression(weight, Rows(inputs, wanted, wanted + biases if rectified else None), importance)
 
 
 @pytest.mark.parametrize("weight", [gaussian(*SHAPE), decaying(*SHAPE)])

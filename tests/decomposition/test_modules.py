@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from wcompress import TuckerADMM, WcompressError, compress_weights, decompose, plan_decomposition
+from wcompress import TuckerADMM, WcompressError, WcompressWarning, compress_weights, decompose, plan_decomposition
 
 from ..graphs import relative_error
 from ..test_project import main_of
@@ -92,6 +92,19 @@ def test_a_parent_may_still_read_its_layers_weight():
     report = decomposed(model, ranks={"linear1": (32, 16), "linear2": 16})
     assert "in a way of its own" in by_name(report)["self_attn.out_proj.weight"].note
     assert error_between(model, original, torch.randn(2, 5, 16)) < 1e-4
+
+
+def test_a_module_that_openvino_cannot_run_is_still_decomposed():
+    class Odd(nn.Module):
+        def forward(self, x):
+            return torch.special.bessel_j0(x)
+
+    model, example = nn.Sequential(nn.Linear(64, 64), Odd()), torch.zeros(1, 64)
+    with pytest.raises(WcompressError, match="cannot convert"):
+        decompose(model, speedup=1.5, example_input=example)
+    with pytest.warns(WcompressWarning, match="cannot convert"):
+        assert "was not timed" in str(decomposed(model, ranks={"0": 8}, example_input=example))
+    assert model[0].core.weight.shape == (8, 64)
 
 
 def test_admm_pulls_the_weights_to_low_rank():

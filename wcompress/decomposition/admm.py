@@ -1,8 +1,7 @@
 """Trains a Torch module towards weights of low Tucker rank, by ADMM (Xiang et al., TDC)."""
 
 import math
-from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -34,9 +33,9 @@ class TuckerADMM:
 
         if not isinstance(model, self._torch.nn.Module):
             raise TypeError(f"Expected a torch.nn.Module, not {type(model).__name__}.")
-        if isinstance(rho, bool) or not isinstance(rho, Real) or not 0 < float(rho) < math.inf:
+        if isinstance(rho, bool) or not isinstance(rho, int | float) or not 0 < rho < math.inf:
             raise WcompressError(f"rho must be a number above zero, not {rho!r}.")
-        self.rho, network = rho, ModuleNetwork(ModuleTarget(model))
+        self.rho, network = float(rho), ModuleNetwork(ModuleTarget(model))
         self._target, self._ranks = network.target, ranks_in(network, entries_of(ranks))
         if not self._ranks:
             raise WcompressError("No layer is given ranks, so there is nothing to train towards.")
@@ -47,8 +46,8 @@ class TuckerADMM:
     def penalty(self) -> "Tensor":
         """rho / 2 times the squared distance of the weights from their goals."""
         weights = ((self._modules[layer].weight, goal) for layer, goal in self._goals.items())
-        total: Tensor = sum((weight.float() - goal.to(weight.device)).square().sum() for weight, goal in weights)
-        return total * (self.rho / 2)
+        total = sum((weight.float() - goal.to(weight.device)).square().sum() for weight, goal in weights)
+        return cast("Tensor", total * (self.rho / 2))
 
     def update(self) -> float:
         """Moves the goals. Returns the relative distance of the weights from low rank, which should fall to zero."""

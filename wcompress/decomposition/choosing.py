@@ -16,7 +16,7 @@ ByRanks = Mapping[Layer, Mapping[Ranks, float]]  # each layer's first entry is W
 _STEPS, _STEPS_ALONE = 8, 16  # of a side's channels, with a factor on both sides and on one
 _MOST_WORK = 0.95  # of the layer's operations
 _ROUNDS = 5
-_SPEED_BAND = 1.01, 1.04  # of the request: room for the noise of the last timing, and no more than that needs
+_SPEED_BAND = 1.01, 1.03  # of the request: room for the noise of the last timing, and no more than that needs
 _ERROR_AIM, _ERROR_FLOOR = 0.95, 0.85
 
 

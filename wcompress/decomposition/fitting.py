@@ -21,6 +21,7 @@ _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 32
 _PROBE_INPUTS, _GRADIENT_INPUTS, _SURVEY_INPUTS = 16, 48, 96
 _MIRRORED_BELOW = 512  # inputs
 _ROWS = 8192, 6  # at least, and for each value of a patch; twice as many for the fit itself
+_FIRST_REMAINS = 1 / 3  # of the first layer's effect, once the later ones make up for it; of the last's, all
 _PROBE_SHARE = 0.55  # of a layer's values, at the ranks that its effect is measured with
 
 
@@ -79,7 +80,7 @@ class DataFitter(WeightFitter):
 
     def losses(self, menus: Mapping[Layer, list[Ranks]]) -> dict[Layer, list[float]]:
         """The squared relative error of the model's output: measured at one choice of ranks, and scaled to the rest."""
-        streams, losses = self._network.streams(list(menus), self._inputs[:_SURVEY_INPUTS]), {}
+        streams, losses = self._network.streams(list(menus), self._inputs[:_SURVEY_INPUTS]), dict[Layer, list[float]]()
         importance = self._importance  # before the bar, since it has one of its own
         for layer in _shown("Weighing ranks", menus):
             menu, wanted = menus[layer], _PROBE_SHARE * layer.site.count
@@ -92,7 +93,8 @@ class DataFitter(WeightFitter):
             factors = regression.fit(menu[probe], 0) if regression else self._from_weight(layer, menu[probe])[0]
             del regression
             effect = self._error({layer: factors}, _PROBE_INPUTS) ** 2 / max(errors[probe], 1e-5)
-            losses[layer] = [effect * error for error in errors]
+            remains = _FIRST_REMAINS ** (1 - (1 + len(losses)) / len(menus))
+            losses[layer] = [remains * effect * error for error in errors]
         return losses
 
     def fit(self, ranks: Mapping[Layer, Ranks]) -> Fit:

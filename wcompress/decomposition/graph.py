@@ -17,6 +17,7 @@ from ..graph.discover import Anchor, discover
 from ..graph.nodes import consumers, key_of, reachable
 from ..graph.rewrite import editing
 from ..graph.target import GraphTarget
+from ..integrations.optimum import OptimumTarget
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape
 from ..running.bundle import Bundle
@@ -112,8 +113,8 @@ class GraphNetwork:
 
     def apply(self, chosen: Chosen) -> None:
         _replace(self._nodes, chosen)
-        if chosen and hasattr(owner := getattr(self.target, "model", None), "clear_requests"):
-            owner.clear_requests()  # optimum has compiled the old graph
+        if isinstance(self.target, OptimumTarget):
+            self.target.model.clear_requests()  # they run the old graph
 
 
 def _obstacle(site: Site, anchor: Anchor, varying: Mapping[int, ov.Node]) -> str | None:

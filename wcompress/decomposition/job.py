@@ -14,7 +14,7 @@ from ..scope import ignored_sites
 from ..terminal import activity
 from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, operations
 from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
-from .network import FACTOR_NAMES, Chosen, Layer, Network
+from .network import FACTOR_NAMES, Chosen, Layer, Network, UnconvertibleError
 from .request import Request, ranks_in
 from .timing import WHOLE, inference, layer_times, model_times, vector_width
 
@@ -38,7 +38,8 @@ class Job:
             raise WcompressError("Timing a Torch module needs an input. Give example_input or a dataset.")
         self.fitter = DataFitter(network, inputs) if inputs else WeightFitter(network)
         self.shapes = {} if self._feeds is None else network.shapes(self._feeds)
-        self._layers = [layer for layer in self.shapes or network.layers if layer.site not in ignored]
+        running = network.layers if self._feeds is None else list(self.shapes)
+        self._layers = [layer for layer in running if layer.site not in ignored]
         self._notes = dict.fromkeys(network.target.sites, "it does not run on this input")
         self._notes |= dict.fromkeys(ignored, "in ignored_scope") | network.left
 
@@ -145,8 +146,14 @@ class Job:
     def run(self) -> Report:
         request, (ranked, fit) = self._request, self._chosen()
         fit = fit or self.fitter.fit(ranked)
-        before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
-        made = Decomposition(request.device, before, after, request.data and request.data.name, fit.output_error)
+        before = after = None
+        try:
+            before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
+        except UnconvertibleError as error:  # a speedup has been refused by now, and the rest can do without
+            warnings.warn(str(error), WcompressWarning, stacklevel=3)
+        made = Decomposition(
+            request.device, before, after, request.data.name if request.data else None, fit.output_error
+        )
         if not ranked:
             made = replace(made, unmet="No layer was decomposed: the summary says why.")
         made, weights = self._judged(made), self._weights(ranked, fit)

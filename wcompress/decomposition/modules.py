@@ -28,7 +28,7 @@ from ..primitives.layout import Shape
 from ..running.runner import inputs_of
 from ..site import Site, Target
 from .module_layers import TuckerLayer
-from .network import GROUPED, SHARED, Chosen, Layer, Seen, obstacle_of
+from .network import GROUPED, SHARED, Chosen, Layer, Seen, UnconvertibleError, obstacle_of
 
 _FILLS = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _KINDS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -176,7 +176,7 @@ class ModuleNetwork:
                 loaded.set_element_type(place, ov.Type(array.dtype))
             converted = frontend.convert(loaded)
         except Exception as error:  # tracing runs the user's code
-            raise WcompressError(f"OpenVINO cannot convert the module, to time it: {last_line(error)}.") from error
+            raise UnconvertibleError(f"OpenVINO cannot convert the module to time it: {last_line(error)}.") from error
         return converted, dict(zip(inputs_of(converted), values, strict=True))
 
 

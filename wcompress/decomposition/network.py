@@ -24,6 +24,10 @@ GROUPED = "a grouped or depthwise convolution does not mix all of its channels"
 SHARED = "several layers share it"
 
 
+class UnconvertibleError(WcompressError):
+    """OpenVINO cannot run the model, so it cannot be timed."""
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     site: Site

@@ -1,7 +1,7 @@
 """Runs the original graph and the decomposed one side by side, a layer at a time."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import openvino as ov
@@ -43,7 +43,7 @@ class _Stream:
 @dataclass
 class _Pair:
     original: _Stream
-    decomposed: _Stream | None = field(default=None)  # None until a layer differs
+    decomposed: _Stream | None = None  # None until a layer differs
 
 
 class GraphStreams:
@@ -93,7 +93,7 @@ class GraphStreams:
             self._pairs.append(_Pair(_Stream({key: feeds[name] for name, key in self._names.items()})))
         pair = self._pairs[index]
         if self._replaced and pair.decomposed is None:
-            pair.original.advance(self._original, max(pair.original.done, min(self._replaced)), self._uses)
+            pair.original.advance(self._original, min(self._replaced), self._uses)
             pair.decomposed = _Stream(dict(pair.original.tensors), min(self._replaced))
         (source, *shortcuts), (output,), after = self._keys[at], self._keys[at + 1], self._sums[at // 2]
         if pair.decomposed is None:
