@@ -19,7 +19,6 @@ class Device:
     def __init__(self):
         self.slow = set()  # weights whose factors take twice as long as they do
         self.hidden = 0.0  # for each decomposed layer, a share of the model's time that timing layers does not show
-        self.shapes = {}
 
     def ms(self, layer, ranks):
         slowed = layer.site.name in self.slow and any(ranks)
@@ -39,6 +38,6 @@ def device(monkeypatch):
     device = Device()
     monkeypatch.setattr(job, "layer_times", device.layer_times)
     monkeypatch.setattr(job, "vector_width", lambda name: 8)
-    monkeypatch.setattr(job, "model_times", lambda rivals, **_: list(rivals))
+    monkeypatch.setattr(job, "model_times", list)
     monkeypatch.setattr(job.Job, "_inference", lambda self, chosen: device.model_ms(self.shapes, chosen))
     return device

@@ -7,7 +7,8 @@ import pytest
 
 import wcompress
 from wcompress import WcompressError, decompose
-from wcompress.decomposition import fitting, streams
+from wcompress.algorithms.tucker import Ranks, hooi
+from wcompress.decomposition import fitting, graph, streams
 from wcompress.decomposition.api import open_network
 
 from ..graphs import constants, fingerprint, gaussian, parameter, relative_error, run, weight
@@ -97,8 +98,8 @@ def test_inputs_that_memory_cannot_hold_catch_up_later(monkeypatch):
         both, counts = network.streams(network.layers, inputs), []
         for layer in network.layers:
             count, seen = both.observe(layer)
-            counts.append((count, last := list(seen))[0])
-            both.replace(layer, fitting.hooi(layer.weight_in(network.target), fitting.Ranks(4, 4)))
+            counts, last = [*counts, count], list(seen)
+            both.replace(layer, hooi(layer.weight_in(network.target), Ranks(4, 4)))
         return counts, np.array([[item.inputs, item.wanted] for item in last])
 
     _, expected = walk()
@@ -124,8 +125,8 @@ def test_channels_are_weighed_as_torch_weighs_them():
     )
     module[3].weight.data *= torch.logspace(-1, 1, 8).view(-1, 1, 1, 1)
     network, inputs = open_network(module), [{"0": np.concatenate(images(200))}]
-    graph, feeds = network.graph({}, inputs[0])
-    ours, theirs = open_network(graph).importance([feeds]), network.importance(inputs)
+    converted, feeds = network.graph({}, inputs[0])
+    ours, theirs = open_network(converted).importance([feeds]), network.importance(inputs)
     for actual, expected in zip(ours.values(), theirs.values(), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=0.5)
 
@@ -194,8 +195,6 @@ def test_a_bad_weight_is_named_and_changes_nothing(dataset):
 
 
 def test_an_interruption_while_the_graph_changes_undoes_it(monkeypatch):
-    from wcompress.decomposition import graph
-
     model, build, calls = residual_net(), graph.factor_nodes, []
     before = fingerprint(model)
 

@@ -76,12 +76,11 @@ class Job:
         assert self._feeds is not None
         return inference(*self._network.graph(chosen, self._feeds), self._request.device)
 
-    def _timed(self, chosen: Chosen) -> list[float]:
+    def _timed(self, chosen: Chosen) -> tuple[float, float]:
         """The original, and the model with these factors."""
         with activity("Timing the model"):
-            return (
-                model_times([self._original, self._inference(chosen)]) if chosen else model_times([self._original]) * 2
-            )
+            times = model_times([self._original, self._inference(chosen)] if chosen else [self._original])
+        return times[0], times[-1]
 
     def _speedup_at(self, ranked: Ranked) -> float:
         before, after = self._timed(_blank(ranked))
@@ -151,9 +150,8 @@ class Job:
             before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
         except UnconvertibleError as error:  # a speedup has been refused by now, and the rest can do without
             warnings.warn(str(error), WcompressWarning, stacklevel=3)
-        made = Decomposition(
-            request.device, before, after, request.data.name if request.data else None, fit.output_error
-        )
+        data = request.data.name if request.data else None
+        made = Decomposition(request.device, before, after, data, fit.output_error)
         if not ranked:
             made = replace(made, unmet="No layer was decomposed: the summary says why.")
         made, weights = self._judged(made), self._weights(ranked, fit)
