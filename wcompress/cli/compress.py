@@ -2,60 +2,38 @@
 
 import re
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..archive.packing import check_archive_output, folder_for, pack
 from ..calibration.method import Effort, MethodOptions
 from ..data.dataset import open_dataset
-from ..files.output import check_output, write_folder
 from ..files.pages import mapped
-from ..files.source import ModelFiles, names_archive, open_source
+from ..files.source import ModelFiles, open_source
 from ..graph.target import GraphTarget
 from ..hardware import HARDWARE
 from ..integrations.optimum_config import OPTIMUM_DATASETS
 from ..options import Rule
 from ..pipeline import Job, Request
 from ..plan import Plan
-from ..plan_file import read_plan
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError, one_of
 from ..primitives.formats import FORMATS
 from ..recipe import PlanOptions
-from ..record.file import Record, versions, write_record
-from ..record.page import check_page, write_page
+from ..record.file import Record, versions
 from ..report import Curve
-from ..terminal import size_text
 from ..work.encoding import digest
-from ..work.folder import WorkFolder
 from ..work.resources import Disk, Resources
 from .resources import max_memory, open_executor, open_work_folder, work_folder_of
+from .writing import Written, check_outputs, model_name, write_model
+
+if TYPE_CHECKING:
+    from ..running.bundle import Bundle
 
 _WIDTHS = ("int8", "int4", *(name for name, fmt in FORMATS.items() if fmt.table is not None))
 _RULE = re.compile(r"(?P<pattern>.+)=\s*(?P<mode>[\w-]+)\s*(:\s*(?P<size>-?\d+)\s*)?", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Written:
-    record: Record
-    output: Path
-    file_bytes: int  # of the weights, or of the whole archive
-    page: Path | None
-
-    def to_dict(self) -> dict[str, Any]:
-        record = self.record
-        extras = {
-            name: part.to_dict() for name, part in (("evaluation", record.evaluation), ("curve", record.curve)) if part
-        }
-        return {"output": str(self.output), "file_bytes": self.file_bytes, **record.report.to_dict(), **extras}
-
-    def __str__(self) -> str:
-        record, page = self.record, f" and {self.page}" if self.page else ""
-        written = f"{record.report}\nWrote {self.output} ({size_text(self.file_bytes)}){page}."
-        return "\n\n".join(map(str, filter(None, (record.curve, written, record.evaluation))))
 
 
 def run(args: Namespace) -> Plan | Curve | Written:
@@ -78,12 +56,8 @@ def run(args: Namespace) -> Plan | Curve | Written:
         curve = job.sweep() if args.sweep else None
         if curve is not None and args.output is None:
             return curve
-        record = Record(_model_name(args.source), versions(), source.size, 0, job.run(), curve=curve)
-        with folder_for(args.output) as folder:
-            record, size = _write(record, source, target, folder, work, args)
-    if args.report:
-        write_page(args.report, record)
-    return Written(record, args.output, size, args.report)
+        record = Record(model_name(args.source), versions(), source.size, 0, job.run(), curve=curve)
+        return write_model(args, record, Plan(record.report.weights), source, target, partial(_evaluated, args), work)
 
 
 def _digest_of(source: ModelFiles, target: GraphTarget) -> str:
@@ -91,52 +65,16 @@ def _digest_of(source: ModelFiles, target: GraphTarget) -> str:
     return digest(chain(map(mapped, source.parts.values()), target.constants()))
 
 
-def _write(
-    record: Record, source: ModelFiles, target: GraphTarget, folder: Path, work: WorkFolder, args: Namespace
-) -> tuple[Record, int]:
-    """The record as it ends up, and the output's size. The output is written even if evaluating it fails."""
-
-    def add_record(draft: ModelFiles) -> None:
-        write_record(draft.folder or folder, replace(record, file_bytes=draft.size))
-        work.claim(draft.folder or folder)
-
-    written = write_folder(
-        folder, source, target.parts, record.report, args.trust_remote_code, add_record, target.shelf
-    )
-    record, size = replace(record, file_bytes=written.size), written.size
-    try:
-        if args.save_plan:
-            Plan(record.report.weights).save(args.save_plan)
-        if args.evaluate or args.report:
-            record = _evaluated(record, source, written, args)
-            write_record(folder, record)
-    finally:
-        if names_archive(args.output):
-            size = pack(folder, args.output, threads=args.threads, force=args.force).archive_bytes
-    return record, size
-
-
-def _model_name(source: str) -> str:
-    """A folder may be shared, so its record holds no path."""
-    path = Path(source).expanduser()
-    return path.resolve().name if path.exists() else source
-
-
-def _evaluated(record: Record, original: ModelFiles, compressed: ModelFiles, args: Namespace) -> Record:
+def _evaluated(args: Namespace, record: Record, before: "Bundle", after: "Bundle") -> Record:
     from ..evaluation.answers import answers
     from ..evaluation.evaluate import compare
-    from ..running.bundle import Bundle
 
     named = args.eval_dataset or _dataset(args)
     data = None if named is None else open_dataset(named, args.text_field)
     if data is not None and record.report.calibration and not args.eval_dataset:
         data = replace(data, name=f"{data.name} (which calibration saw too)")
-    try:
-        before, after = (Bundle.of_files(files, args.trust_remote_code) for files in (original, compressed))
-        evaluation = compare(before, after, data, args.samples, args.tokens, "CPU")
-        return replace(record, evaluation=evaluation, answers=answers(before, after) if args.report else ())
-    except WcompressError as error:
-        raise WcompressError(f"{args.output} is written, but evaluating it failed. {error}") from None
+    evaluation = compare(before, after, data, args.samples, args.tokens, "CPU")
+    return replace(record, evaluation=evaluation, answers=answers(before, after) if args.report else ())
 
 
 def _checked(args: Namespace) -> Request:
@@ -158,15 +96,12 @@ def _checked(args: Namespace) -> Request:
     request = Request.checked(options, _method(args), args.plan, args.sweep)
     _check_outputs(args)
     max_memory(args)
-    if args.eval_dataset and not (args.evaluate or args.report):
-        raise WcompressError("--eval-dataset is for --evaluate and --report. Pass one of them too.")
     for named in filter(None, (_dataset(args), args.eval_dataset)):
         open_dataset(named, args.text_field)
     return request
 
 
 def _check_outputs(args: Namespace) -> None:
-    force = args.force
     if args.output is None and not (args.dry_run or args.sweep):
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run or --sweep.")
     if args.dry_run or args.output is None:
@@ -174,15 +109,9 @@ def _check_outputs(args: Namespace) -> None:
         for flag in ("evaluate", "report", "sweep" if args.dry_run else "save_plan"):
             if getattr(args, flag):
                 raise WcompressError(f"{writes_none} writes no model, so --{flag.replace('_', '-')} cannot go with it.")
+        check_outputs(args, args.force, writes_model=False)
     else:
-        force = force or work_folder_of(args).owns_output
-        (check_archive_output if names_archive(args.output) else check_output)(args.output, args.source, force)
-        if args.save_plan and args.save_plan.resolve().is_relative_to(args.output.resolve()):
-            raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
-    if args.save_plan and args.save_plan.exists():
-        _check_replaceable(args.save_plan, force)
-    if args.report:
-        check_page(args.report)
+        check_outputs(args, args.force or work_folder_of(args).owns_output, writes_model=True)
 
 
 def _dataset(args: Namespace) -> str | None:
@@ -207,15 +136,6 @@ def _method(args: Namespace) -> MethodOptions:
     if not (only_evaluates and Effort.of(method).method.is_plain):
         method["dataset"] = _dataset(args)
     return method
-
-
-def _check_replaceable(plan: Path, force: bool) -> None:
-    try:
-        read_plan(plan)
-    except WcompressError:
-        raise WcompressError(f"{plan} exists, and is not a plan. Choose another name.") from None
-    if not force:
-        raise WcompressError(f"{plan} exists. Pass --force to replace it.")
 
 
 def _mode(args: Namespace) -> str | None:

@@ -2,29 +2,26 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 from .. import pipeline
-from ..archive.packing import check_archive_output, folder_for, pack
 from ..calibration.method import MethodOptions
 from ..data.dataset import open_dataset
 from ..decomposition.graph import GraphNetwork
 from ..decomposition.job import Job, then_compressed
 from ..decomposition.request import Request
 from ..evaluation.evaluate import compare
-from ..files.output import check_output, write_folder
-from ..files.source import ModelFiles, names_archive, open_source
+from ..files.source import open_source
 from ..graph.target import GraphTarget
 from ..options import IgnoredScope
 from ..plan import Plan
 from ..primitives.errors import WcompressError
 from ..primitives.formats import format_of
 from ..recipe import PlanOptions
-from ..record.file import Record, versions, write_record
-from ..record.page import check_page, write_page
+from ..record.file import Record, versions
 from ..running.bundle import Bundle
 from ..scope import compiled, names_of
-from .compress import Written, _check_replaceable, _model_name
+from .writing import Written, check_outputs, model_name, write_model
 
 
 def run(args: Namespace) -> Plan | Written:
@@ -43,25 +40,8 @@ def run(args: Namespace) -> Plan | Written:
             target = GraphTarget(parts, source.folder, args.trust_remote_code)
             rounded = pipeline.Job(target, pipeline.open_engine(target), rounding).run()
             report = then_compressed(job.timed_again(decomposed), rounded)
-        record = Record(_model_name(args.source), versions(), source.size, 0, report)
-        with folder_for(args.output) as folder:
-
-            def add_record(draft: ModelFiles) -> None:
-                write_record(draft.folder or folder, replace(record, file_bytes=draft.size))
-
-            written = write_folder(folder, source, parts, report, args.trust_remote_code, add_record)
-            record, size = replace(record, file_bytes=written.size), written.size
-            try:
-                if args.save_plan:
-                    Plan(decomposed.weights).save(args.save_plan)
-                if args.evaluate or args.report:
-                    record = _evaluated(record, source, written, folder, args)
-            finally:
-                if names_archive(args.output):
-                    size = pack(folder, args.output, force=args.force).archive_bytes
-    if args.report:
-        write_page(args.report, record)
-    return Written(record, args.output, size, args.report)
+        record = Record(model_name(args.source), versions(), source.size, 0, report)
+        return write_model(args, record, Plan(decomposed.weights), source, target, partial(_evaluated, args))
 
 
 def _ignored(target: GraphTarget, patterns: list[str]) -> IgnoredScope:
@@ -74,17 +54,11 @@ def _ignored(target: GraphTarget, patterns: list[str]) -> IgnoredScope:
     return IgnoredScope(names)
 
 
-def _evaluated(record: Record, original: ModelFiles, result: ModelFiles, folder: Path, args: Namespace) -> Record:
+def _evaluated(args: Namespace, record: Record, before: Bundle, after: Bundle) -> Record:
     data = open_dataset(named) if (named := args.eval_dataset or args.dataset) else None
     if data is not None and not args.eval_dataset:
         data = replace(data, name=f"{data.name} (which the fit saw too)")
-    try:
-        before, after = (Bundle.of_files(files, args.trust_remote_code) for files in (original, result))
-        record = replace(record, evaluation=compare(before, after, data, args.samples, None, args.device))
-    except WcompressError as error:
-        raise WcompressError(f"{args.output} is written, but evaluating it failed. {error}") from None
-    write_record(folder, record)
-    return record
+    return replace(record, evaluation=compare(before, after, data, args.samples, None, args.device))
 
 
 def _checked(args: Namespace) -> tuple[Request, pipeline.Request | None]:
@@ -96,17 +70,8 @@ def _checked(args: Namespace) -> tuple[Request, pipeline.Request | None]:
             raise WcompressError(f"--dry-run writes no model, so --{flag} cannot go with it.")
     elif args.output is None:
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run.")
-    else:
-        (check_archive_output if names_archive(args.output) else check_output)(args.output, args.source, args.force)
-        if args.save_plan and args.save_plan.resolve().is_relative_to(args.output.resolve()):
-            raise WcompressError("The output folder is replaced as a whole. Save the plan outside it.")
-    if args.save_plan and args.save_plan.exists():
-        _check_replaceable(args.save_plan, args.force)
-    if args.report:
-        check_page(args.report)
+    check_outputs(args, args.force, writes_model=not args.dry_run)
     if args.eval_dataset:
-        if not (args.evaluate or args.report):
-            raise WcompressError("--eval-dataset is for --evaluate and --report. Pass one of them too.")
         open_dataset(args.eval_dataset)
     for pattern in args.ignore:
         compiled(pattern)

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from ..version import __version__
 from .archive_parser import ARCHIVE_COMMANDS
+from .decompose_parser import DECOMPOSE_COMMAND
 
 _MODEL = "a Hugging Face id, a checkpoint or exported folder, or an .xml, .onnx or .tflite file"
 _DATASET = "a text, JSON Lines or CSV file, a folder of texts, images or audio, or a Hugging Face dataset"
@@ -27,6 +28,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_arguments in (
         ("compress", "compress a model into a folder that optimum-intel and OpenVINO GenAI load", _compress),
+        DECOMPOSE_COMMAND,
         ("inspect", "list a model's weights with their roles, shapes, precisions and sizes", _inspect),
         ("evaluate", "measure how far a compressed model is from its original", _evaluate),
         ("report", "make a page from the record in a folder that compress wrote", _report),

@@ -15,6 +15,7 @@ from ..files.text import read_config
 from ..primitives.errors import WcompressError
 from ..quiet import block_telemetry, hidden
 from .hub import FAILURE
+from .timm import export_timm, is_timm
 
 # Tried first and in this order, since many such architectures are registered for other tasks too.
 _GENERATING = {
@@ -26,6 +27,9 @@ _GENERATING = {
 
 
 def model(source: str, output: str, task: str, trust_remote_code: bool, links: bool = False) -> None:
+    if is_timm(source):
+        export_timm(source, Path(output), task)
+        return
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
 
@@ -110,7 +114,7 @@ if __name__ == "__main__":
     gc.set_threshold(200_000)  # imports make millions of objects, and next to no garbage
     job, *arguments = json.loads(sys.argv[1])
     try:
-        if job == "model":
+        if job == "model" and not is_timm(arguments[0]):
             _import_exporter_for(arguments[0])
         (model if job == "model" else tokenizer)(*arguments)
     except Exception as error:
