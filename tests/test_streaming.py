@@ -218,3 +218,12 @@ def test_a_job_that_does_not_fit_is_refused_before_it_starts(cli, tmp_path, monk
     monkeypatch.setattr(needs.Memory, "now", lambda limit: needs.Memory(limit, 1e9, 90e6))
     fails(cli(*command), "of memory, but only 90.0 MB is free")
     assert (contents(tmp_path), (tmp_path / "a").exists()) == (before, False)
+
+
+def test_the_benchmark_watches_a_command_and_its_children(cli, cli_json, tmp_path):
+    source = checkpoint(tmp_path / "checkpoint", "llama")
+    (row,) = cli_json("bench", "--checkpoint", source, "--only", "fast")["rows"]
+    assert 300 < row["unbacked_mb"] < row["peak_mb"]  # only the exporter takes so much
+    assert (0 < row["after_export_s"] < row["seconds"], row["output_mb"] > 0.2) == (True, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint"]
+    fails(cli("bench", "--checkpoint", tmp_path), "must hold a language model's .safetensors files")
