@@ -49,8 +49,8 @@ def for_refining(sites: Sequence[Site], groups: Sequence[Siblings], method: Meth
         runs = 4.5 * max(values, min(_SEGMENT_VALUES, sum(site.count for site in sites)))  # as float32
         if group.sites[0].role in (Role.HEAD, Role.EMBEDDING):  # its input is all that is computed
             runs = values
-        if group.experts > 1:  # the runtime joins them first
-            runs += 2 * values
+        if group.experts > 1:  # the runtime joins and widens them before it lays them out
+            runs += 5 * values
         batch = 4 * _BATCH_TOKENS * (values // width + group.experts * width)
         return runs + batch + method.gptq * (8 * values + (4 + 12 * group.experts) * width**2)
 
