@@ -1,19 +1,15 @@
 """A layer and its factors as OpenVINO nodes."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
-from numpy.typing import NDArray
 
 from ..algorithms.tucker import Factors
 from ..algorithms.windows import Window
 from ..graph.nodes import FLOAT_NAMES, type_name
+from ..graph.rewrite import named_constant
 from .network import Layer
-
-_TYPES = {name: getattr(ov.Type, short) for short, name in FLOAT_NAMES.items()}
 
 
 def window_of(node: ov.Node, kernel: Sequence[int]) -> Window:
@@ -35,7 +31,7 @@ def factor_nodes(source: ov.Output, layer: Layer, factors: Factors, name: str) -
     kind, axes = type_name(source), len(layer.window.kernel)
     pointwise = Window((1,) * axes, (1,) * axes, (1,) * axes, ((0, 0),) * axes)
     for part, values in layer.kernels(factors):
-        weight = _constant(values, kind, f"{layer.site.name}/{part}")
+        weight = named_constant(values, kind, f"{layer.site.name}/{part}")
         if axes:
             window = layer.window if part == "core" else pointwise
             begin, end = zip(*window.pads, strict=True)
@@ -47,7 +43,7 @@ def factor_nodes(source: ov.Output, layer: Layer, factors: Factors, name: str) -
     if factors.shift is None:
         return source
     shift = factors.shift.reshape(1, -1, *[1] * axes) if axes else factors.shift
-    bias = _constant(shift.astype(FLOAT_NAMES[kind]), kind, f"{layer.site.name}/shift")
+    bias = named_constant(shift.astype(FLOAT_NAMES[kind]), kind, f"{layer.site.name}/shift")
     return opset.add(source, bias, name=f"{name}/shifted").output(0)
 
 
@@ -55,15 +51,3 @@ def layer_model(layer: Layer, factors: Factors, shape: Sequence[int] | ov.Partia
     """The layer alone."""
     parameter = opset.parameter(shape, ov.Type.f32)
     return ov.Model([opset.result(factor_nodes(parameter.output(0), layer, factors, "layer"))], [parameter])
-
-
-def _constant(values: NDArray[Any], wanted: str, name: str) -> ov.Node:
-    tensor = ov.Tensor(_TYPES[values.dtype.name], ov.Shape(values.shape))
-    np.copyto(tensor.data.view(values.dtype), values)
-    node = ov.op.Constant(tensor, shared_memory=True)
-    node.set_friendly_name(name)
-    if type_name(node) == wanted:
-        return node
-    converted = opset.convert(node, wanted)
-    converted.get_rt_info()["decompression_0"] = ""
-    return converted

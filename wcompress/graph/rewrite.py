@@ -13,11 +13,12 @@ from ..algorithms.stats import Matrix
 from ..primitives.quantized import Quantized
 from ..solution import Solution
 from .folding import Fold
-from .nodes import constant_behind, readers_of, type_name
+from .nodes import FLOAT_NAMES, constant_behind, readers_of, type_name
 from .streams import Block
 from .taps import Tap
 
 _F16_NORMAL = 2.0**-14, 65504.0
+_TYPES = {name: getattr(ov.Type, short) for short, name in FLOAT_NAMES.items()}
 
 
 class Editor:
@@ -36,7 +37,9 @@ class Editor:
 
     def set_constant(self, port: ov.Input, values: Matrix) -> None:
         """For this input alone: equal gains are often one shared constant."""
-        self.move_all([port], _constant(values, type_name(port), f"{port.get_node().get_friendly_name()}/constant"))
+        self.move_all(
+            [port], named_constant(values, type_name(port), f"{port.get_node().get_friendly_name()}/constant")
+        )
 
 
 @contextmanager
@@ -51,9 +54,13 @@ def editing(keep: bool = True) -> Iterator[Editor]:
             port.replace_source_output(source)
 
 
-def _constant(values: np.ndarray, wanted: str, name: str) -> ov.Node:
+def named_constant(values: np.ndarray, wanted: str, name: str) -> ov.Node:
     """A node without a name is numbered by how many the process has made, and the file would differ between runs."""
-    node = opset.constant(np.ascontiguousarray(values), name=name)
+    values = np.ascontiguousarray(values)
+    tensor = ov.Tensor(_TYPES[values.dtype.name], ov.Shape(values.shape))
+    np.copyto(tensor.data.view(values.dtype), values)
+    node = ov.op.Constant(tensor, shared_memory=True)
+    node.set_friendly_name(name)
     if type_name(node) == wanted:
         return node
     converted = opset.convert(node, wanted, name=f"{name}/convert")
@@ -75,7 +82,7 @@ def rotate(editor: Editor, blocks: Sequence[Block], turn: Matrix) -> None:
             values = values_at(bias)
             editor.set_constant(bias, np.broadcast_to(values, (*values.shape[:-1], len(turn))) @ turn)
     ends = blocks[0].junction.stream, blocks[-1].junction.add.output(0)
-    matrix = _constant(turn.astype(np.float16), type_name(ends[0]), "rotation")
+    matrix = named_constant(turn.astype(np.float16), type_name(ends[0]), "rotation")
     for stream, name in zip(ends, ("rotate", "rotate_back"), strict=True):
         ports = readers_of(stream)
         editor.move_all(ports, opset.matmul(stream, matrix, False, True, name=name))
@@ -87,7 +94,9 @@ def balance(editor: Editor, tap: Tap, fold: Fold | None, factors: Matrix, soluti
     if fold is None or (fold.rows and not divided):
         source = tap.ports[0].get_source_output()
         name = f"{next(iter(tap.uses)).name}/balance"
-        inverse = _constant((1 / factors).reshape(-1, *[1] * (-1 - tap.axis)), type_name(source), f"{name}/factors")
+        inverse = named_constant(
+            (1 / factors).reshape(-1, *[1] * (-1 - tap.axis)), type_name(source), f"{name}/factors"
+        )
         editor.move_all(tap.ports, opset.multiply(source, inverse, name=name))
         return
     for port in fold.constants:
@@ -114,6 +123,6 @@ def add_adapter(editor: Editor, matmul: ov.Node, adapter: Adapter, name: str) ->
     output, kind = matmul.output(0), type_name(matmul)
     ports, low = list(output.get_target_inputs()), matmul.input_value(0)
     for part, values in (("down", adapter.down), ("up", adapter.up)):
-        matrix = _constant(values.astype(np.float16), kind, f"{name}/adapter_{part}")
+        matrix = named_constant(values.astype(np.float16), kind, f"{name}/adapter_{part}")
         low = opset.matmul(low, matrix, False, True, name=f"{name}/adapter_{part}/matmul")
     editor.move_all(ports, opset.add(output, low, name=f"{name}/adapted"))

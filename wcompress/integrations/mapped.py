@@ -17,6 +17,7 @@ from ..files.links import unlink
 from ..files.pages import MappedFiles, Span, cut_out, mapped
 from ..files.source import is_tokenizer
 from ..graph.nodes import values_of
+from ..work.encoding import bytes_in
 from .experts import Experts
 
 _LEAST_BYTES = 1 << 14
@@ -77,7 +78,7 @@ def _intact() -> Callable[[ov.Node, Span], bool]:
     def is_intact(constant: ov.Node, span: Span) -> bool:
         if span.path not in written:
             return True
-        stored, held = cut_out(mapped(span.path), span), constant.data.reshape(-1).view(np.uint8)
+        stored, held = cut_out(mapped(span.path), span), bytes_in(constant.data)
         return all(np.array_equal(stored[at : at + _RUN], held[at : at + _RUN]) for at in range(0, span.size, _RUN))
 
     return is_intact
