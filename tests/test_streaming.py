@@ -5,6 +5,7 @@ import shutil
 import warnings
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import openvino as ov
 import openvino.opset13 as op
@@ -72,7 +73,7 @@ def test_an_export_leaves_experts_in_the_checkpoint_and_computes_the_same(tmp_pa
     with warnings.catch_warnings(action="ignore"):
         for name in ("plain", "linked"):
             export.model(str(source), str(tmp_path / name), "auto", False, links=name == "linked")
-    plain, linked = (folder_files(tmp_path / name).read()[""] for name in ("plain", "linked"))
+    plain, linked = (folder_files(tmp_path / name, linked=name == "linked").read()[""] for name in ("plain", "linked"))
     assert ((tmp_path / "linked" / "openvino_model.bin").stat().st_size < 20_000) == stays_mapped
     np.testing.assert_allclose(logits(linked), logits(plain), atol=1e-5)
     roles = [[(s.role, s.shape, s.axes) for s in GraphTarget({"": model}).sites] for model in (plain, linked)]
@@ -113,6 +114,15 @@ def test_a_weight_that_was_changed_in_place_is_not_taken_from_its_file(tmp_path)
     intact, changed = (ov.op.Constant(np.asarray(matrix), shared_memory=True) for matrix in matrices)
     spans = mapped._spans(ov.Model([op.add(intact, changed)], []))
     assert list(spans.values()) == [(str(tmp_path / "weights"), 0, 128 * 128 * 4)]
+
+
+def test_links_that_come_with_a_model_are_not_followed(cli_json, tmp_path):
+    source = saved(stack(), tmp_path)
+    cli_json("compress", source, "-o", tmp_path / "plain")
+    (tmp_path / "private").write_bytes(bytes(128))
+    source.with_name(".model.links").write_bytes(msgspec.msgpack.encode([(str(tmp_path / "private"), 0, 128)]))
+    cli_json("compress", source, "-o", tmp_path / "out")
+    assert model_files(tmp_path / "out") == model_files(tmp_path / "plain")
 
 
 def odd_graph():

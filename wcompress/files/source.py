@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import openvino as ov
@@ -13,6 +13,7 @@ from ..integrations.hub import export_model
 from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import WcompressError
 from .links import link, links_of
+from .pages import Span
 
 MODEL_SUFFIXES = (".xml", ".onnx", ".tflite", ".pb", ".pdmodel")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -23,18 +24,19 @@ _CHECKPOINT_MARKS = ("config.json", "model_index.json")
 class ModelFiles:
     parts: dict[str, Path]
     folder: Path | None  # holds the configs and the tokenizer
+    links: dict[str, list[Span]] = field(default_factory=dict)  # by part, if its weights were left in a checkpoint
 
     def read(self) -> dict[str, ov.Model]:
         models = {name: read_model(path) for name, path in self.parts.items()}
-        for name, path in self.parts.items():
-            link(models[name], links_of(path))
+        for name, spans in self.links.items():
+            link(models[name], spans)
         return models
 
     @property
     def size(self) -> int:
         """Of the weights' files."""
         files = (weights_of(path) if path.suffix.lower() == ".xml" else path for path in self.parts.values())
-        linked = {span for path in self.parts.values() for span in links_of(path)}
+        linked = {span for spans in self.links.values() for span in spans}
         return sum(file.stat().st_size for file in files if file.exists()) + sum(span.size for span in linked)
 
 
@@ -64,7 +66,7 @@ def open_source(
         raise WcompressError(f"There is no file or folder {source}.")
     with tempfile.TemporaryDirectory(prefix="wcompress-", dir=scratch) as work:
         export_model(str(path if path.is_dir() else source), Path(work), task, trust_remote_code, bool(scratch))
-        yield folder_files(Path(work))
+        yield folder_files(Path(work), linked=bool(scratch))
 
 
 def _local(path: Path) -> ModelFiles | None:
@@ -82,15 +84,18 @@ def _local(path: Path) -> ModelFiles | None:
     return _local(files[0])
 
 
-def folder_files(folder: Path) -> ModelFiles:
-    """The parts of a folder in optimum's layout. A diffusion pipeline has a subfolder for each."""
+def folder_files(folder: Path, linked: bool = False) -> ModelFiles:
+    """The parts of a folder in optimum's layout. A diffusion pipeline has a subfolder for each.
+
+    Links name any file, so they are followed only in a folder that the caller has just exported with them.
+    """
     pattern = "*/openvino_*.xml" if (folder / "model_index.json").is_file() else "openvino_*.xml"
     parts = {}
     for file in sorted(folder.glob(pattern)):
         if not is_tokenizer(file):
             name = file.stem.removeprefix("openvino_").removesuffix("model").strip("_")
             parts["_".join(filter(None, (*file.parent.relative_to(folder).parts, name)))] = file
-    return ModelFiles(parts, folder)
+    return ModelFiles(parts, folder, {name: links_of(file) for name, file in parts.items() if linked})
 
 
 def is_tokenizer(file: Path) -> bool:
