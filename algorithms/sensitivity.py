@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .products import add_products
+from ..primitives.matmul import add_square
 
 _Matrix = NDArray[np.float32]
 
@@ -106,8 +106,7 @@ class OutputMoment:
             return
         gradients = gradients * np.sqrt(limit / np.maximum(sizes, limit))[:, None]
         for block, (start, stop) in zip(self.blocks, self._ends, strict=True):
-            own = gradients[:, start:stop]
-            add_products(block, own, own)
+            add_square(block, gradients[:, start:stop].T)
         self.tokens += int(np.count_nonzero(sizes))
 
     @property

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..primitives.matmul import Packed, add_square, product
 from .class_tokens import ClassTokens, loudness
-from .products import add_products
 from .sensitivity import OutputMoment
 
 Matrix: TypeAlias = NDArray[np.float32]
@@ -88,18 +88,19 @@ class Stats:
                 inputs, missed = inputs * louder, missed and missed.times(louder)
             fitted = inputs[:split]
             self.energy += np.einsum("tj,tj->j", fitted, fitted)
+            channels = Packed(fitted.T) if self.hessian is not None or missed else fitted.T
             if self.hessian is not None:
-                add_products(self.hessian, fitted, fitted)
+                add_square(self.hessian, channels)
             else:
                 self.total += fitted.sum(0)
             if missed and missed.stream_errors:
                 for index, values in missed.shortfalls(slice(split)).items():
                     if index not in self.drifts:
                         self.drifts[index] = np.zeros((len(self.energy), values.shape[1]), np.float32)
-                    add_products(self.drifts[index], fitted, values)
+                    product(channels, values.T, self.drifts[index])
             elif missed:
                 self.cross = np.zeros((len(self.energy),) * 2, np.float32) if self.cross is None else self.cross
-                add_products(self.cross, fitted, missed.lacking[:split])
+                product(channels, missed.lacking[:split].T, self.cross)
             self.held_out.add(inputs[split:], missed.shortfalls(slice(split, None)) if missed else {})
         self.tokens += split
         self.drift_tokens += split if upstream else 0
@@ -190,7 +191,7 @@ class _Missed:
         return _Missed(self.lacking * factors, self.weights, errors)
 
     def shortfalls(self, rows: slice) -> dict[int, Matrix]:
-        found: dict[int, Any] = {index: self.lacking[rows] @ weight.T for index, weight in self.weights.items()}
+        found: dict[int, Any] = {index: product(self.lacking[rows], weight) for index, weight in self.weights.items()}
         for index, error in self.stream_errors.items():
             found[index] += error[rows]
         return found

@@ -14,6 +14,8 @@
 #define WC_ARM 1
 #endif
 
+#define WC_ALIGNED _Alignas(64) /* to a line of the cache */
+
 /* MinGW has MSVC's intrinsics too, so a test can ask it for this half with WC_AS_MSVC. */
 #if (defined(_MSC_VER) && !defined(__clang__)) || defined(WC_AS_MSVC)
 #include <intrin.h>
@@ -79,6 +81,9 @@ WC_INLINE uint64_t wc_saved_state(void) {
 #define WC_SET_BOTH_IF_BELOW(a, new_a, b, new_b, limit) \
     __asm__("cmp %4, %0; cmovb %2, %0; cmovb %3, %1" : "+&r"(a), "+&r"(b) : "r"(new_a), "r"(new_b), "r"(limit) : "cc")
 
+/* GCC would regroup a long sum of integer vectors, and run out of registers. */
+#define WC_IN_A_REGISTER(vector) __asm__("" : "+x"(vector))
+
 #ifdef __GLIBC__ /* its loader picks a copy for the processor */
 #define WC_CLONED __attribute__((target_clones("avx2", "default")))
 #endif
@@ -88,6 +93,10 @@ WC_INLINE uint64_t wc_saved_state(void) {
 #ifndef WC_SET_BOTH_IF_BELOW
 #define WC_SET_BOTH_IF_BELOW(a, new_a, b, new_b, limit) \
     ((b) = (a) < (limit) ? (new_b) : (b), (a) = (a) < (limit) ? (new_a) : (a))
+#endif
+
+#ifndef WC_IN_A_REGISTER
+#define WC_IN_A_REGISTER(vector)
 #endif
 
 #ifndef WC_CLONED

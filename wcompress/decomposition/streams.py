@@ -35,7 +35,7 @@ class _Stream:
     def advance(self, runs: Sequence[Run], until: int, uses: dict[Hashable, float]) -> None:
         for index in range(self.done, until):
             forget(self.tensors, uses, index - 1)
-            runs[index](self.tensors, {})
+            runs[index](self.tensors)
             forget(self.tensors, uses, index - 0.5)
         self.done = until
 
@@ -100,7 +100,7 @@ class GraphStreams:
             # The layer's own segment runs on a copy, so that the decomposed stream can still branch off before it.
             pair.original.advance(self._original, at + 1, self._uses)
             original = actual = dict(pair.original.tensors)
-            self._original[at + 1](original, {})
+            self._original[at + 1](original)
         else:
             pair.original.advance(self._original, at + 2, self._uses)
             runs = [self._replaced.get(step, run) for step, run in enumerate(self._original)]

@@ -4,8 +4,9 @@ On a few tokens, compiling a segment and laying out its weights take several tim
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import openvino as ov
@@ -13,13 +14,16 @@ from numpy.typing import NDArray
 
 from ..ir.deferred import materialized
 from ..ir.nodes import BODY_OWNERS, type_name
+from ..primitives.matmul import kernels
+from .operands import LEAST_VALUES, Value, stored_operand
 from .runner import compiled_request, runtime_errors
-from .segments import Live, Segment
+from .segments import Live, Segment, Tensors, with_constants
+from .staged import Function, Staged
 
-Function = Callable[[Sequence[NDArray[Any]]], Sequence[NDArray[Any]]]
 Derivation = Callable[[ov.Model], ov.Model]  # it keeps the model's inputs, and may add more after them
 
 PIECE_VALUES = 1 << 22  # of weights in a segment. The runtime holds each that is an input as f32, twice.
+_STAGED_VALUES = 1 << 25  # the same, where the native kernel reads them in place
 FEW_BATCHES = 4  # on so few, laying out a segment's weights would take longer than running it
 _MOST_VALUES = 1 << 25  # in all the compiled segments that are kept
 _LEAST_BYTES = 64  # of a constant that becomes an input
@@ -32,57 +36,113 @@ _NEED_NO_CONSTANT = ("Convert", "Add", "Subtract", "Multiply", "MatMul")
 class _Form:
     key: Hashable  # equal for segments that differ only in the values of their `weights`
     weights: list[ov.Node]
-    values: int
 
 
 class Repeats:
     def __init__(self, device: str = "CPU") -> None:
-        self._device = device
-        self._compiled: dict[Hashable, tuple[ov.InferRequest, int]] = {}
+        self._device, self._stages = device, device == "CPU" and kernels() is not None
+        self._functions: dict[Hashable, _Compiled] = {}
+        self._by_stage: dict[Hashable, Function] = {}
 
-    def run_of(self, segment: Segment) -> Callable[[Live], None]:
-        function = segment.model and self.function_of(segment.model)
+    def piece_values(self, product: ov.Node) -> int:
+        """The most values that its weight should have, before it is cut into runs of rows."""
+        return _STAGED_VALUES if self._stages and stored_operand(product) else PIECE_VALUES
+
+    def run_of(self, segment: Segment, calls: int = 1, given: Tensors | None = None) -> Callable[[Live], None]:
+        """`given` are inputs that are the same in all those calls."""
+        given = given or {}
+        fixed = {place: given[key] for place, key in enumerate(segment.inputs) if key in given}
+        function = segment.model and self.function_of(segment.model, calls=calls, fixed=fixed)
+        keys = [key for key in segment.inputs if key not in given]
 
         def run(tensors: Live) -> None:
             if function is not None:
-                tensors.update(zip(segment.outputs, function([tensors[key] for key in segment.inputs]), strict=True))
+                tensors.update(zip(segment.outputs, function([tensors[key] for key in keys]), strict=True))
 
         return run
 
-    def function_of(self, model: ov.Model, derive: Derivation | None = None, keeps_constants: bool = False) -> Function:
+    def function_of(
+        self,
+        model: ov.Model,
+        derive: Derivation | None = None,
+        calls: float = 1,
+        fixed: Mapping[int, NDArray[Any]] | None = None,
+    ) -> Function:
         """Of the model, or of what `derive` makes of a clone of it. Equal derivations must do the same.
 
-        One that `keeps_constants` is compiled for itself, and then multiplies about a quarter faster.
+        It takes the inputs whose places are not `fixed`. For many `calls`, any weights that the runtime multiplies
+        become constants, with which it is about a quarter faster.
         """
-        model = materialized(model)
-        own, form = len(model.inputs), None if keeps_constants else _form_of(model)
-        if form is None:
-            request = compiled_request(derive(model.clone()) if derive else model, self._device)
-        else:
-            request = self._request(model, form, derive)
+        model, fixed = materialized(model), fixed or {}
+        own, form = len(model.inputs), _form_of(model) if calls < math.inf else None
+        found = form and self._compiled(model, form, derive, fixed)
+        if form is None or found is None or found.values > (2 * PIECE_VALUES if calls <= FEW_BATCHES else LEAST_VALUES):
+            model = with_constants(model, fixed)
+            return _function(compiled_request(derive(model.clone()) if derive else model, self._device))
+        function, constants = found.function, form.weights
 
-        def function(inputs: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-            weights = [weight.get_tensor_view() for weight in form.weights] if form else []
-            with runtime_errors("run the model on this data"):
-                return tuple(request.infer([*inputs[:own], *weights, *inputs[own:]], share_inputs=True).to_tuple())
+        def with_weights(inputs: Sequence[Value]) -> Sequence[NDArray[Any]]:
+            rest = iter(inputs)
+            first = [fixed[place] if place in fixed else next(rest) for place in range(own)]
+            return function([*first, *(constant.get_tensor_view() for constant in constants), *rest])
 
-        return function
+        return with_weights
 
-    def _request(self, model: ov.Model, form: _Form, derive: Derivation | None) -> ov.InferRequest:
+    def _compiled(
+        self, model: ov.Model, form: _Form, derive: Derivation | None, fixed: Mapping[int, NDArray[Any]]
+    ) -> "_Compiled":
         """The one that was used longest ago makes room."""
-        key = form.key, derive
-        found = self._compiled.pop(key, None)
-        while sum(values for _, values in self._compiled.values()) + form.values > _MOST_VALUES:
-            del self._compiled[next(iter(self._compiled))]
-        if found is None:
-            model = _with_inputs(model)
-            found = compiled_request(derive(model) if derive else model, self._device), form.values
-        self._compiled[key] = found
-        return found[0]
+        key = form.key, derive, *fixed
+        if (found := self._functions.pop(key, None)) is None:
+            sizes = {place: values.size for place, values in fixed.items()}
+            sizes |= {place: math.prod(each.shape) for place, each in enumerate(form.weights, len(model.inputs))}
+            found = self._prepared(_with_inputs(model), derive, sizes)
+        while self._functions and sum(each.held for each in self._functions.values()) + found.values > _MOST_VALUES:
+            del self._functions[next(iter(self._functions))]
+        self._functions[key] = found
+        return found
+
+    def _prepared(self, model: ov.Model, derive: Derivation | None, sizes: Mapping[int, int]) -> "_Compiled":
+        model = derive(model) if derive else model
+        staged = Staged(model.clone()) if self._stages else None
+        if staged is None or not staged.is_whole:
+            return _Compiled(lambda: _function(compiled_request(model, self._device)), sum(sizes.values()))
+        left = sum(size for place, size in sizes.items() if place in staged.left_to_the_runtime)
+        return _Compiled(partial(staged.function, partial(_stage, self._by_stage, left > LEAST_VALUES)), left)
+
+
+class _Compiled:
+    """It is compiled when it is first needed. `values` are those of the weights that the runtime then holds."""
+
+    def __init__(self, compile_: Callable[[], Function], values: int) -> None:
+        self._compile, self.values, self.held = compile_, values, 0
+
+    @cached_property
+    def function(self) -> Function:
+        self.held = self.values
+        return self._compile()
+
+
+def _stage(known: dict[Hashable, Function], holds_weights: bool, model: ov.Model) -> Function:
+    """Those without weights are small, and many segments have the same."""
+    form = None if holds_weights else _form_of(model)
+    if form is None or form.weights:
+        return _function(compiled_request(model))
+    if form.key not in known:
+        known[form.key] = _function(compiled_request(model))
+    return known[form.key]
+
+
+def _function(request: ov.InferRequest) -> Function:
+    def function(inputs: Sequence[Value]) -> Sequence[NDArray[Any]]:
+        with runtime_errors("run the model on this data"):
+            return tuple(request.infer(list(inputs), share_inputs=True).to_tuple())
+
+    return function
 
 
 def _form_of(model: ov.Model) -> _Form | None:
-    """None if it is too large, or has a node whose attributes do not say all that it does."""
+    """None if it has a large constant that is no weight, or a node whose attributes do not say all that it does."""
     places = {parameter.get_instance_id(): -index for index, parameter in enumerate(model.get_parameters(), 1)}
     nodes, weights = list[Hashable](), []
     for node in model.get_ordered_ops():
@@ -101,9 +161,8 @@ def _form_of(model: ov.Model) -> _Form | None:
                 (type_name(node), str(node.get_partial_shape())) if kind == "Parameter" else str(node.get_attributes())
             )
             nodes.append((place, str(node.type_info), own, *sources))
-    values = sum(math.prod(weight.shape) for weight in weights)
     order = [places[result.get_instance_id()] for result in model.get_results()]
-    return _Form((*nodes, *order), weights, values) if values <= 2 * PIECE_VALUES else None
+    return _Form((*nodes, *order), weights)
 
 
 def _is_weight(constant: ov.Node) -> bool:

@@ -1,6 +1,6 @@
 """Cuts a graph into segments that run one after another, so that only one is ever compiled."""
 
-from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +37,11 @@ def without_state(model: ov.Model) -> None:
                 port.replace_source_output(initial)
 
 
-def cut(wanted: Sequence[Sequence[ov.Output]]) -> Iterator[Segment]:
+def cut(wanted: Sequence[Sequence[ov.Output]], as_stored: Collection[Hashable] = ()) -> Iterator[Segment]:
     """One segment for each list of outputs, holding the nodes that they need and no earlier one did.
 
-    It takes the graph apart, so give it a clone. Tensors are named by `key_of`.
+    It takes the graph apart, so give it a clone. Tensors are named by `key_of`. Those of 16 bits pass between
+    segments as f32, but for the inputs that stay `as_stored`.
     """
     owner = _owners(wanted)
     nodes: list[list[ov.Node]] = [[] for _ in wanted]
@@ -66,7 +67,7 @@ def cut(wanted: Sequence[Sequence[ov.Output]]) -> Iterator[Segment]:
         key: (source.get_partial_shape(), type_name(source)) for each in imports for key, (source, _) in each.items()
     }
     for imported, exported in zip(imports, exports, strict=True):
-        parameters = [_parameter(*types[key], ports) for key, (_, ports) in imported.items()]
+        parameters = [_parameter(*types[key], ports, key not in as_stored) for key, (_, ports) in imported.items()]
         results = [opset.result(opset.convert(o, "f32") if _is_narrow(type_name(o)) else o) for o in exported.values()]
         yield Segment(ov.Model(results, parameters) if results else None, list(imported), list(exported))
 
@@ -97,34 +98,36 @@ def _is_narrow(name: str) -> bool:
     return name in ("f16", "bf16")
 
 
-def _parameter(shape: ov.PartialShape, kind: str, ports: Sequence[ov.Input]) -> ov.Node:
-    parameter = opset.parameter(shape, ov.Type.f32 if _is_narrow(kind) else getattr(ov.Type, kind))
-    source = opset.convert(parameter, kind) if _is_narrow(kind) else parameter
+def _parameter(shape: ov.PartialShape, kind: str, ports: Sequence[ov.Input], may_widen: bool) -> ov.Node:
+    widens = may_widen and _is_narrow(kind)
+    parameter = ov.op.Parameter(ov.Type.f32 if widens else ports[0].get_element_type(), shape)
+    source = opset.convert(parameter, kind) if widens else parameter
     for port in ports:
         port.replace_source_output(source.output(0))
     return parameter
 
 
-class Run:
-    def __init__(self, segment: Segment, fixed: Tensors | None = None, device: str = "CPU", exact: bool = True) -> None:
-        """Inputs that are `fixed` become constants, which the runtime then lays out once and not on every call."""
-        model, fixed = segment.model, fixed or {}
-        self._inputs, self._outputs = [key for key in segment.inputs if key not in fixed], segment.outputs
-        if model is not None and fixed:
-            model = model.clone()
-            for key, parameter in zip(segment.inputs, model.get_parameters(), strict=True):
-                if key in fixed:
-                    parameter.output(0).replace(
-                        ov.op.Constant(fixed[key], shared_memory=fixed[key].flags.writeable).output(0)
-                    )
-                    model.remove_parameter(parameter)
-        self._request = model and compiled_request(model, device, exact)
+def with_constants(model: ov.Model, fixed: Mapping[int, NDArray[Any]]) -> ov.Model:
+    """In the place of those inputs. The runtime then lays them out once, and not on every call."""
+    if not fixed:
+        return model
+    model = model.clone()
+    for place, parameter in enumerate(model.get_parameters()):
+        if (values := fixed.get(place)) is not None:
+            parameter.output(0).replace(ov.op.Constant(values, shared_memory=values.flags.writeable).output(0))
+            model.remove_parameter(parameter)
+    return model
 
-    def __call__(self, tensors: Live, weights: Tensors) -> None:
+
+class Run:
+    def __init__(self, segment: Segment, device: str = "CPU", exact: bool = True) -> None:
+        self._inputs, self._outputs = segment.inputs, segment.outputs
+        self._request = segment.model and compiled_request(segment.model, device, exact)
+
+    def __call__(self, tensors: Live) -> None:
         if self._request is not None:
-            inputs = [tensors[key] if key in tensors else weights[key] for key in self._inputs]
             with runtime_errors("run the model on this data"):
-                outputs = self._request.infer(inputs, share_inputs=True).to_tuple()
+                outputs = self._request.infer([tensors[key] for key in self._inputs], share_inputs=True).to_tuple()
             tensors.update(zip(self._outputs, outputs, strict=True))
 
 

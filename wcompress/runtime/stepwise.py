@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import openvino as ov
@@ -14,7 +13,7 @@ from ..ir.deferred import STORED
 from ..ir.nodes import key_of, producers, reachable
 from ..ir.rows import in_rows
 from ..system.pages import MappedFiles
-from .reuse import PIECE_VALUES, Repeats
+from .reuse import Repeats
 from .runner import Runner, copy_runtime_options, inputs_of
 from .segments import Live, Run, Segment, Tensors, cut, forget, last_uses, without_state
 
@@ -39,16 +38,20 @@ def outputs_in_segments(
     def compiled(segment: Segment) -> Callable[[Live], None]:
         if segment.model is not None and not exact:
             copy_runtime_options(model, segment.model)
-        return partial(Run(segment, device=device, exact=exact), weights={})
+        return Run(segment, device, exact)
 
-    return _outputs(model, batches, after_segment, compiled, SEGMENT_VALUES, by_input=False)
+    return _outputs(model, batches, after_segment, compiled, lambda node: SEGMENT_VALUES, by_input=False)
 
 
 def outputs_for_few_tokens(
-    model: ov.Model, batches: Sequence[Feeds], after_segment: Callable[[float], object] = lambda share: None
+    model: ov.Model,
+    batches: Sequence[Feeds],
+    after_segment: Callable[[float], object] = lambda share: None,
+    repeats: Repeats | None = None,
 ) -> list[list[NDArray[Any]]]:
-    """The same, exactly and on the CPU. It compiles a repeated block once, and so is sooner done with short inputs."""
-    return _outputs(model, batches, after_segment, Repeats().run_of, PIECE_VALUES, by_input=True)
+    """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
+    repeats = repeats or Repeats()
+    return _outputs(model, batches, after_segment, repeats.run_of, repeats.piece_values, by_input=True)
 
 
 def _outputs(
@@ -56,12 +59,12 @@ def _outputs(
     batches: Sequence[Feeds],
     after_segment: Callable[[float], object],
     compiled: Callable[[Segment], Callable[[Live], None]],
-    most_values: int,
+    most_values: Callable[[ov.Node], int],
     by_input: bool,
 ) -> list[list[NDArray[Any]]]:
     model = model.clone()  # the caller's keeps the weights alive
     without_state(model)
-    weighted = [each for node, values in weighted_nodes(model) for each in in_pieces(node, values, most_values)]
+    weighted = [each for node, values in weighted_nodes(model) for each in in_pieces(node, values, most_values(node))]
     results = [result.input_value(0) for result in model.get_results()]
     wanted, keys = [*_stops(weighted, most_values, by_input), results], list(map(key_of, results))
     live: list[Tensors] = [{key_of(port): feeds[name] for name, port in inputs_of(model).items()} for feeds in batches]
@@ -117,7 +120,7 @@ def in_pieces(node: ov.Node, values: int, most_values: int) -> list[_Weighted]:
     return [(product, math.prod(rows.shape)) for product, rows in zip(products, pieces, strict=True)]
 
 
-def _stops(weighted: Sequence[_Weighted], most_values: int, by_input: bool) -> Iterator[list[ov.Output]]:
+def _stops(weighted: Sequence[_Weighted], most_values: Callable[[ov.Node], int], by_input: bool) -> Iterator[list[ov.Output]]:
     """Each segment ends at the input of the next one's first weights, where the runtime would fuse nothing.
 
     With `by_input`, it has only weights that share an input, so that every block is cut alike.
@@ -129,7 +132,7 @@ def _stops(weighted: Sequence[_Weighted], most_values: int, by_input: bool) -> I
 
     for node, values in weighted:
         is_new = by_input and pending and key_of(node.input_value(0)) != key_of(pending[-1].input_value(0))
-        if is_new or (pending and size + values > most_values):
+        if is_new or (pending and size + values > most_values(node)):
             done.update(reachable(producers(node)[:1], new_sources))
             beside = [each for each in pending if each.get_instance_id() not in done]
             done.update(reachable(beside, new_sources))

@@ -1,7 +1,7 @@
 """A model's clone, made ready to be cut into segments."""
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -68,12 +68,13 @@ class Copy:
         )
         return junction.stream if stream <= source else None
 
-    def products_in_pieces(self, group: SharedInput, most_values: int) -> list[ov.Output]:
+    def products_in_pieces(self, group: SharedInput, most_values: Callable[[ov.Node], int]) -> list[ov.Output]:
         """Cuts the group's products into runs of rows, unless it is small enough as it is."""
-        if group.experts > 1 or sum(weight.count for weight in group.weights) <= most_values:
-            return []
         uses = self.tap(group).uses.items()
-        pieces = (in_pieces(use.consumer, weight.count, most_values) for weight, use in uses if use.port == 1)
+        most = min(most_values(use.consumer) for _, use in uses)
+        if group.experts > 1 or sum(weight.count for weight in group.weights) <= most:
+            return []
+        pieces = (in_pieces(use.consumer, weight.count, most) for weight, use in uses if use.port == 1)
         return [product.output(0) for own in pieces for product, _ in own]
 
     def first_output(self) -> ov.Output:

@@ -13,15 +13,14 @@ from ...core.weight import WeightInfo
 from ...data.media import Feeds
 from ...ir.nodes import key_of
 from ...runtime.logits import Rows, SegmentedDecoder
+from ...runtime.reuse import Repeats
 from ...runtime.runner import Runner
-from ...runtime.segments import Run, Tensors, cut, forget, last_uses
+from ...runtime.segments import Tensors, cut, forget, last_uses
 from ...runtime.stepwise import outputs_in_segments
 from ...system.terminal import progress
 from .copy import Copy
 from .matrices import in_weight_layout
 from .observer import Inputs
-
-_WORTH_COMPILING = 24  # runs of a segment with its float weights
 
 
 def gives_logits(model: ov.Model) -> bool:
@@ -100,6 +99,7 @@ def effects(
     ending: Ending,
     trials: Sequence[Collection[WeightInfo]],
     weights: tuple[Callable[[WeightInfo], Matrix], Callable[[WeightInfo], Matrix]],
+    repeats: Repeats,
 ) -> list[float | None]:
     """For each trial, how far the output moves when its weights are the second of `weights` in place of the first.
 
@@ -120,13 +120,12 @@ def effects(
             keys = [key for key in segment.inputs if key in infos]
             branches = {trial_of[infos[key]]: dict(exact) for key in keys} | branches
             floats = values(keys, weights[0])
-            run = Run(segment)
-            passing = Run(segment, floats) if len(branches) > _WORTH_COMPILING else run
-            passing(exact, floats)
+            passing = repeats.run_of(segment, 1 + len(branches), floats)
+            passing(exact)
             distance = ending.distance(exact[key_of(last)]) if segment is segments[-1] else None
             for trial, tensors in branches.items():
                 changed = values([key for key in keys if trial_of[infos[key]] == trial], weights[1])
-                (run if changed else passing)(tensors, floats | changed)
+                (repeats.run_of(segment, 1, floats | changed) if changed else passing)(tensors)
                 if distance is not None:
                     found[trial] = distance(ending.output(tensors.pop(key_of(last))))
                 forget(tensors, uses, index)

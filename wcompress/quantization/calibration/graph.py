@@ -22,9 +22,9 @@ from ...ir.nodes import key_of
 from ...primitives.errors import WcompressError
 from ...runtime.feeds import takes_any, tokens_in
 from ...runtime.language import language_roles
-from ...runtime.reuse import FEW_BATCHES, PIECE_VALUES, Repeats
+from ...runtime.reuse import FEW_BATCHES, Repeats
 from ...runtime.runner import Runner
-from ...runtime.segments import Run, Segment, Tensors, cut, forget, last_uses
+from ...runtime.segments import Segment, Tensors, cut, forget, last_uses
 from . import effects
 from .copy import Copy
 from .gradients import Gradients, Moments
@@ -75,7 +75,7 @@ class GraphObserver:
         self._target, self.part, self._inputs = target, part, inputs
         self._batches: Sequence[Feeds] = inputs.batches.get(part, [])
         self._structure = target.structure(part, weights)
-        self._weights = set(weights)
+        self._weights, self._repeats = set(weights), Repeats(inputs.device)
         self.groups = list(self._structure.taps)
         self.has_data = bool(self._batches)
         own = (weight for weight in target.weights if weight.part == part)
@@ -109,11 +109,11 @@ class GraphObserver:
         live = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in batches]
         is_brief = len(batches) <= FEW_BATCHES
         stops = list(self._group_by_group(copy) if is_brief else self._block_by_block(copy, asked, full))
-        segments, repeats = list(cut([stop.outputs for stop in stops])), Repeats(self._inputs.device)
+        segments = list(cut([stop.outputs for stop in stops]))
         uses = last_uses(segments, [[key_of(copy.tap(group).source) for group in stop.groups] for stop in stops])
         pending = [[g for g in stop.groups if g in asked and g not in cursor.done] for stop in stops]
         for index in cursor.steps(_spanning(pending), live, list(uses)):
-            run = repeats.run_of(segments[index]) if is_brief else partial(self._run(segments[index]), weights={})
+            run = self._repeats.run_of(segments[index], len(batches))
             stats = {group: _empty_stats(group, full) for group in pending[index]}
             for tensors, feeds in zip(live, batches, strict=True):
                 run(tensors)
@@ -137,7 +137,8 @@ class GraphObserver:
         """Every block is cut alike, and into pieces so small that their weights can be inputs."""
         for before, group in zip([None, *self._route], self._route, strict=False):
             if before is not None:
-                yield from (_Stop([product], [], []) for product in copy.products_in_pieces(before, PIECE_VALUES))
+                pieces = copy.products_in_pieces(before, self._repeats.piece_values)
+                yield from (_Stop([product], [], []) for product in pieces)
             yield _Stop([copy.tap(group).source], [group], [before] if before else [])
 
     def follow(
@@ -167,15 +168,12 @@ class GraphObserver:
         exact = {at: Activations(cursor.spill, rounded[at]) for at in _spread(self._batches, PAIRED_TOKENS)}
         pending = [group in asked and group not in cursor.done for group in stops]
         for index in cursor.steps(_spanning(pending), [*exact.values(), *rounded], list(uses)):
-            shared = self._run(segments[index]) if len(rounded) <= FEW_BATCHES else None
             for live, replaced in ((exact.values(), {}), (rounded, settled)):
-                given = self._values(segments[index], weights, replaced)
-                run = shared or Run(segments[index], given, self._inputs.device)
+                run = self._repeats.run_of(segments[index], len(live), self._values(segments[index], weights, replaced))
                 for tensors in live:
-                    run(tensors, given)
+                    run(tensors)
                     forget(tensors, uses, index - 0.5)
-                del given, run
-            del shared
+                del run
             self._release(stops[index - 1 : index])
             if pending[index]:
                 stats = self._followed(
@@ -230,10 +228,7 @@ class GraphObserver:
             (decoder,) = probes.keys() - {encoder}
             ending = effects.Ending(parts[decoder], probes[decoder], Runner(parts[decoder]))
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
-        return effects.effects(copy, stops, feeds, ending, trials, (partial(matrix_of, self._target), rounded))
-
-    def _run(self, segment: Segment) -> Run:
-        return Run(segment, device=self._inputs.device)
+        return effects.effects(copy, stops, feeds, ending, trials, (partial(matrix_of, self._target), rounded), self._repeats)
 
     def _release(self, groups: Sequence[SharedInput]) -> None:
         """A segment reads the weights that were observed in the one before."""

@@ -29,6 +29,7 @@ _MOST_ERROR, _MOST_ERROR_WITH_OUTLIER = 1.0, {False: 0.8, True: 2 / 3}  # by whe
 _NEGLIGIBLE = 1e-7  # an error that f32 alone may cause
 _OUTLIER = 500  # times a weight's typical value
 _ROWS = 16
+_FEW_TOKENS = 256  # for a large decoder with no outlier, where the gain is several times the noise
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def harm_done(
     outlier = next((weight for weight in solution.weights if _has_outlier(target, weight)), None)
     if outlier is None and not method.gptq and not always:
         return None
-    share = _error_share(target, engine, observers, solution, usual)
+    tokens = most_judged_tokens(target.weights) if always or outlier else _FEW_TOKENS
+    share = _error_share(target, engine, observers, solution, usual, tokens)
     most = _MOST_ERROR if outlier is None else _MOST_ERROR_WITH_OUTLIER[method.gptq]
     return None if share <= most else Harm(share, outlier)
 
@@ -80,6 +82,7 @@ def _error_share(
     observers: Sequence[Observer],
     solution: Solution,
     usual: Mapping[WeightInfo, Scheme],
+    tokens: int,
 ) -> float:
     """How many times the error of min/max rounding the solution leaves in the output, summed over the parts."""
     factors = {info: values for group, values in solution.factors.items() for info in group.weights}
@@ -104,7 +107,7 @@ def _error_share(
         )
         return values
 
-    left, plainly_left, tokens = 0.0, _NEGLIGIBLE, most_judged_tokens(target.weights)
+    left, plainly_left = 0.0, _NEGLIGIBLE
     for observer in (observer for observer in observers if observer.has_data):
         weights = [info for group in observer.groups for info in group.weights if info in schemes]
         if not weights:

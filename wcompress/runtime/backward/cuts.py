@@ -1,7 +1,7 @@
 """Where to cut a graph for a backward pass: at its waists, where one tensor carries all that flows through it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ import openvino as ov
 
 from ...ir.nodes import key_of, producers, reachable
 from ..head import head_input
-from ..reuse import PIECE_VALUES
 from ..stepwise import in_pieces, weighted_nodes
 from .chain import depending_on, in_order, reaching
 
@@ -30,7 +29,7 @@ class Cuts:
     vocabulary: int
 
 
-def cuts_of(model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Probe]) -> Cuts:
+def cuts_of(model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Probe], most_values: Callable[[ov.Node], int]) -> Cuts:
     """A head's product is split into runs of rows, which changes the model."""
     weighted, states = weighted_nodes(model), _states(model, outputs)
     pieces: list[ov.Output] = []
@@ -38,7 +37,7 @@ def cuts_of(model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Prob
         head = [each for each in weighted if key_of(each[0].input_value(0)) == key_of(states)]
         for node, values in head:
             old, reader = key_of(node.output(0)), next(iter(node.output(0).get_target_inputs()))
-            pieces += [piece.output(0) for piece, _ in in_pieces(node, values, PIECE_VALUES)]
+            pieces += [piece.output(0) for piece, _ in in_pieces(node, values, most_values(node))]
             new = reader.get_source_output()
             outputs = [new if key_of(each) == old else each for each in outputs]
             probes = [each._replace(output=new) if key_of(each.output) == old else each for each in probes]

@@ -4,6 +4,7 @@ The way forward keeps only what lies between segments, and the way back computes
 is derived and compiled once.
 """
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,10 @@ from ...data.media import Feeds
 from ...execution.spill import Activations, Spill
 from ...ir.nodes import key_of
 from ...system.pages import MappedFiles
-from ..reuse import FEW_BATCHES, Function, Repeats
+from ..reuse import Repeats
 from ..runner import inputs_of
 from ..segments import Live, Segment, cut
+from ..staged import Function
 from ..stepwise import release_weights
 from .chain import gradients_of
 from .cuts import Cuts, Probe, cuts_of
@@ -86,8 +88,9 @@ class Backward:
     ) -> None:
         """It takes the model apart, so give it a stateless clone. It raises `NoRuleError` for what it cannot derive."""
         self._names = {name: key_of(port) for name, port in inputs_of(model).items()}
-        self._cuts: Cuts = cuts_of(model, outputs, probes)
-        self._segments, self._repeats = list(cut(self._cuts.wanted)), Repeats(device)
+        self._repeats = Repeats(device)
+        self._cuts: Cuts = cuts_of(model, outputs, probes, self._repeats.piece_values)
+        self._segments = list(cut(self._cuts.wanted))
         self._passed = {key for segment in self._segments for key in segment.inputs} | set(self._cuts.outputs)
 
     def __call__(
@@ -159,7 +162,7 @@ class Backward:
         assert segment.model is not None
         # The runtime fuses a router with its experts, and then needs their weights as constants.
         routes = any(node.get_type_name() == "TopK" for node in segment.model.get_ops())
-        return self._repeats.function_of(segment.model, derive, keeps_constants=routes or calls > FEW_BATCHES)
+        return self._repeats.function_of(segment.model, derive, math.inf if routes else calls)
 
     def _forward(self, segment: Segment, calls: int = 1) -> Callable[[Live], None]:
         keys = [key for key in segment.outputs if key in self._passed]

@@ -1,0 +1,138 @@
+"""Large matrix products whose results only inform a choice, and so need no more than f16's precision.
+
+With AVX2 they run in 16-bit integers, straight from f16, bf16 or integer codes; csrc/products/products.h has the
+method. Elsewhere they go to NumPy's BLAS. Neither result depends on the number of threads.
+"""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import FLOAT_TYPES
+from .backends.native import instruction_sets
+from .blas import one_blas_thread
+from .extensions import load_extension
+from .parallel import for_each, usable_cores
+from .scales import Floats
+
+GROUP_MULTIPLE = 16  # of the groups that `Codes` may have
+
+_PANEL, _ALIGNMENT = 16, 64
+_TASK_STEPS = 1 << 27  # multiplications, which take a few milliseconds
+_MOST_TASK_VALUES = 1 << 19  # of the operand that a task packs for itself
+_LEAST_PACKED = 1 << 17  # values that are worth a thread
+_STRIP, _BLAS_STRIP = 96, 384  # rows of a symmetric sum
+_TYPES = {np.dtype(name): index for index, name in enumerate(FLOAT_TYPES)}
+
+
+@cache
+def kernels() -> ModuleType | None:
+    return load_extension("_products") if "avx2" in instruction_sets() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """A matrix of 4-bit or 8-bit integers, which stand for `(code - zero_point) * scale`. It needs the `kernels`."""
+
+    codes: NDArray[np.uint8]  # [rows, bytes], in the order of packing.py
+    bits: int
+    is_signed: bool
+    scale: NDArray[Any]  # [rows, groups]
+    zero_point: NDArray[Any]  # the same
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.codes), self.codes.shape[1] * 8 // self.bits
+
+    def __getitem__(self, rows: slice) -> Floats:
+        codes, module = self.codes[rows], kernels()
+        values = np.empty((len(codes), self.shape[1]), np.float32)
+        assert module is not None
+        grid = (np.ascontiguousarray(each[rows], np.float32) for each in (self.scale, self.zero_point))
+        module.decode(self.bits, self.is_signed, codes, *grid, values)
+        return values
+
+
+class Packed:
+    """An operand, laid out once for any number of products."""
+
+    def __init__(self, rows: NDArray[Any]) -> None:
+        self.shape, self._module = rows.shape, kernels() if rows.size else None
+        if self._module is None:
+            self._data = rows.astype(np.float32, copy=False)
+            return
+        if rows.dtype not in _TYPES or rows.itemsize not in rows.strides:
+            rows = np.ascontiguousarray(rows, np.float32)
+        panels, size = math.ceil(len(rows) / _PANEL), self._module.panel_bytes(rows.shape[1])
+        room = np.empty(panels * size + _ALIGNMENT, np.uint8)
+        self._data = room[-room.ctypes.data % _ALIGNMENT :][: panels * size].reshape(panels, size)
+        pack, kind, bits = self._module.pack, _TYPES[rows.dtype], rows.view(f"u{rows.itemsize}")
+        runs = _runs(len(rows), len(rows) / min(usable_cores(), math.ceil(rows.size / _LEAST_PACKED)))
+        for_each(lambda run: pack(bits[run], kind, self._rows(run)), runs, len(runs))
+
+    def _rows(self, run: slice) -> NDArray[Any]:
+        """A run must start on a panel."""
+        return self._data[run] if self._module is None else self._data[run.start // _PANEL : -(-run.stop // _PANEL)]
+
+    def write_product(self, rows: slice, right: "Packed", columns: slice, result: Floats, adds: bool) -> None:
+        """Of those runs of rows of each."""
+        if self._module is not None:
+            self._module.multiply(self._rows(rows), right._rows(columns), self.shape[1], result, adds)
+            return
+        with np.errstate(all="ignore"):  # as quiet as the kernel; callers check their sums
+            found = self._rows(rows) @ right._rows(columns).T
+            result[:] = result + found if adds else found
+
+
+Operand: TypeAlias = NDArray[Any] | Codes | Packed
+
+
+def product(left: NDArray[Any] | Packed, right: Operand, total: Floats | None = None) -> Floats:
+    """`left @ right.T`, added to `total` if that is given. Its rows must be contiguous.
+
+    `right` is read a few rows at a time, and is never widened whole.
+    """
+    (height, depth), width = left.shape, right.shape[0]
+    if depth != right.shape[1]:
+        raise ValueError(f"Rows of {depth} values cannot be multiplied by rows of {right.shape[1]}.")
+    if not height * width * depth:
+        return np.zeros((height, width), np.float32) if total is None else total
+    result = np.empty((height, width), np.float32) if total is None else total
+    packed = left if isinstance(left, Packed) else Packed(left)
+
+    def multiply(run: slice) -> None:
+        own, rows = (right, run) if isinstance(right, Packed) else (Packed(right[run]), slice(0, run.stop - run.start))
+        packed.write_product(slice(0, height), own, rows, result[:, run], total is not None)
+
+    step = max(4 * _PANEL, min(_TASK_STEPS / height, _MOST_TASK_VALUES) / depth) if kernels() else _BLAS_STRIP
+    _spread(multiply, _runs(width, step))
+    return result
+
+
+def add_square(total: Floats, rows: NDArray[Any] | Packed) -> None:
+    """Adds `rows @ rows.T` to a symmetric matrix, in about half the time of `product`."""
+    packed = rows if isinstance(rows, Packed) else Packed(rows)
+
+    def add(strip: slice) -> None:
+        packed.write_product(strip, packed, slice(0, strip.stop), total[strip, : strip.stop], adds=True)
+        for block in _runs(strip.start, _BLAS_STRIP):  # within the cache
+            total[block, strip] = total[strip, block].T
+
+    _spread(add, _runs(len(total), _STRIP if kernels() else _BLAS_STRIP)[::-1])
+
+
+def _spread(work: Any, runs: list[slice]) -> None:
+    with nullcontext() if kernels() else one_blas_thread():
+        for_each(work, runs, usable_cores())
+
+
+def _runs(count: int, about: float) -> list[slice]:
+    """Of much the same length, each starting on a panel."""
+    step = math.ceil(count / math.ceil(count / about) / _PANEL) * _PANEL if count else 1
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
