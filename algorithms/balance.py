@@ -6,14 +6,20 @@ import numpy as np
 
 from .stats import Matrix, Stats
 
+_PIVOT_POWER = 0.15  # under the quarter that theory gives, since a group's scale follows its largest value
 _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
 
 
-def balancing_factors(weights: Sequence[Matrix], stats: Stats | None) -> Matrix:
-    """What to multiply each input's weights by, and so to divide that input by. Weights are `[outputs, inputs]`."""
+def balancing_factors(weights: Sequence[Matrix], stats: Stats | None, pivots: Matrix | None = None) -> Matrix:
+    """What to multiply each input's weights by, and so to divide that input by. Weights are `[outputs, inputs]`.
+
+    Under GPTQ the other inputs make up for most of a loud one's error. Its `pivots` say what is left to matter.
+    """
     spread = np.array([_column_energy(weight) for weight in weights], np.float64).sum(0) / sum(map(len, weights))
     # With no data, the weights' own spread is a guess at importance too, so it counts for more.
-    factors = _floored(spread) ** -0.375 if stats is None else (_floored(stats.energy) / _floored(spread)) ** 0.25
+    factors = _floored(spread) ** (-0.375 if stats is None else -0.25)
+    if stats is not None:
+        factors *= _floored(stats.energy) ** 0.25 if pivots is None else _floored(pivots) ** _PIVOT_POWER
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
     if stats is not None:  # no input may grow past the largest that there was
         factors = np.maximum(factors, stats.peak / stats.peak.max())

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..primitives.engine import Engine
+from ..primitives.matmul import product
 from ..primitives.scales import nearest_stored
 from ..primitives.sweep import MAX_SWEPT, Sweep
 from .grid import Grid
@@ -19,7 +20,7 @@ from .stats import Matrix
 _SHRINK = 0.1  # of the diagonal, added to it: correlations seen in one text overstate those in the next
 _DAMPING = 0.01
 _BLOCK = MAX_SWEPT
-_PANEL = 256
+_PANEL, _SMALL = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,13 @@ class Curvature:
     importance: Matrix  # in the inputs' own order: what an error costs once the later inputs have made up for it
 
     @classmethod
-    def of(
-        cls, hessian: Matrix, tokens: int, factors: Matrix | None = None, shrink: float = _SHRINK
-    ) -> "Curvature | None":
-        """For inputs that are divided by `factors`. None if no damping makes it positive definite."""
-        factors = np.ones(len(hessian), np.float32) if factors is None else factors
-        diagonal = (hessian.diagonal() / (factors * factors)).astype(np.float64)
+    def of(cls, hessian: Matrix, tokens: int, shrink: float = _SHRINK) -> "Curvature | None":
+        """None if no damping makes it positive definite."""
+        diagonal = hessian.diagonal().astype(np.float64)
         order = np.argsort(-diagonal, kind="stable")
         damped = np.empty_like(hessian)
         for start in range(0, len(order), _PANEL):
-            rows = order[start : start + _PANEL]
-            damped[start : start + _PANEL] = hessian[rows].take(order, 1) / np.outer(factors[rows], factors[order])
+            damped[start : start + _PANEL] = hessian[order[start : start + _PANEL]].take(order, 1)
         # The fewer tokens there are for each input, the more of the correlations are noise.
         extra = (
             (shrink + len(order) / tokens) * diagonal[order] + _DAMPING * np.median(diagonal) + 1e-8 * diagonal.max()
@@ -59,6 +56,15 @@ class Curvature:
             return cls(order, damped, feedback, (pivots**2)[np.argsort(order)])
         return None
 
+    def balance(self, factors: Matrix) -> None:
+        """Makes it that of the inputs divided by `factors`, in place: it may be the largest thing in memory."""
+        own = factors[self.order]
+        for start in range(0, len(own), _PANEL):
+            rows = slice(start, start + _PANEL)
+            self.hessian[rows] /= np.outer(own[rows], own)
+            self.feedback[rows] *= own[rows, None] / own
+        self.importance[:] /= factors * factors
+
     @cached_property
     def hessian_by_input(self) -> Matrix:
         back = np.argsort(self.order)
@@ -66,14 +72,15 @@ class Curvature:
 
     def solve(self, values: Matrix) -> Matrix:
         """`hessian^-1 @ values`, both in the inputs' own order, by substitution through the factors."""
-        solved, pivots = values[self.order], self.importance[self.order, None]
+        solved, pivots = np.ascontiguousarray(values[self.order], np.float32), self.importance[self.order, None]
         blocks = [slice(start, start + _BLOCK) for start in range(0, len(solved), _BLOCK)]
         for block, inverse in zip(blocks[::-1], self._block_inverses[::-1], strict=True):
-            later = slice(block.stop, None)
-            solved[block] = inverse.T @ (solved[block] - self.feedback[later, block].T @ solved[later])
+            solved[block] = inverse.T @ solved[block]
+            product(self.feedback[block, : block.start].T, -solved[block].T, solved[: block.start])
         solved /= pivots
         for block, inverse in zip(blocks, self._block_inverses, strict=True):
-            solved[block] = inverse @ (solved[block] - self.feedback[block, : block.start] @ solved[: block.start])
+            solved[block] = inverse @ solved[block]
+            product(self.feedback[block.stop :, block], -solved[block].T, solved[block.stop :])
         return solved[np.argsort(self.order)]
 
     @cached_property
@@ -85,8 +92,9 @@ class Curvature:
 def _factored_from_the_end(matrix: Matrix) -> Matrix:
     """The lower triangular L with `L.T @ L == matrix`. NumPy's Cholesky would take seven times the memory."""
     lower = np.zeros_like(matrix)
-    for stop in range(len(matrix), 0, -_PANEL):
-        block = slice(max(0, stop - _PANEL), stop)
+    height = _PANEL if len(matrix) > _SMALL else _PANEL // 4  # NumPy's own routines are slow on the corners
+    for stop in range(len(matrix), 0, -height):
+        block = slice(max(0, stop - height), stop)
         rest = matrix[block, :stop] - lower[stop:, block].T @ lower[stop:, :stop]
         corner = np.linalg.cholesky(rest[:, block][::-1, ::-1].astype(np.float64))[::-1, ::-1].T
         lower[block, : block.start] = np.linalg.inv(corner.T).astype(np.float32) @ rest[:, : block.start]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..primitives.engine import Engine
 from ..primitives.formats import Scheme
+from ..primitives.matmul import product
 from ..primitives.quantized import Quantized
 from ..primitives.tables import learn_table
 from .balance import balancing_factors
@@ -17,7 +18,7 @@ from .gptq import Curvature, gptq, refitted
 from .grid import Grid, transposed
 from .low_rank import Adapter, fit_adapter
 from .stats import Matrix, Stats
-from .trial import TRIAL_ROWS, Judge, Trial, nearest, relative, trial_rows
+from .trial import TRIAL_ROWS, Judge, Trial, nearest, relative, trial_rows, values_of
 from .two_sided import row_curvature, two_sided
 
 _CORRECTION = 0.8  # of the step that is best for this layer alone
@@ -48,7 +49,7 @@ class Rounded:
 
     @cached_property
     def values(self) -> Matrix:
-        values: Matrix = self.quantized.decompress()
+        values: Matrix = values_of(self.quantized)
         return values if self.adapter is None else values + self.adapter.up @ self.adapter.down
 
 
@@ -57,6 +58,7 @@ def choose_factors(
     weights: Sequence[Matrix],
     schemes: Sequence[Scheme],
     stats: Stats | None,
+    curvature: Curvature | None,
     method: Method,
     is_free: bool,
     peak: float = 0.0,
@@ -65,10 +67,11 @@ def choose_factors(
 
     If these are only some of the rows, `peak` is the size of the largest value in all.
     """
-    factors = balancing_factors(weights, stats)
+    pivots = curvature and curvature.importance
+    factors = balancing_factors(weights, stats, pivots)
     if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
         return None
-    errors, judges = np.zeros(2), [Judge(len(factors), each, stats) for each in (None, factors)]
+    errors, judges = np.zeros(2), [Judge(len(factors), each, stats, pivots=pivots) for each in (None, factors)]
     for weight, scheme in zip(weights, schemes, strict=True):
         rows = trial_rows(weight)
         errors += [Trial(engine, rows, each).error(scheme, method.search) * len(weight) / len(rows) for each in judges]
@@ -86,8 +89,11 @@ def trial_error(
     engine: Engine, weights: Sequence[Matrix], schemes: Sequence[Scheme], stats: Stats, method: Method
 ) -> float:
     """An estimate of the output error that the method leaves, from a few rows of each weight."""
-    factors = choose_factors(engine, weights, schemes, stats, method, is_free=True) if method.balance else None
-    curvature, judge, total = curvature_of(stats, factors), Judge(len(stats.energy), factors, stats), 0.0
+    curvature = curvature_of(stats)
+    factors = choose_factors(engine, weights, schemes, stats, curvature, method, True) if method.balance else None
+    if curvature is not None and factors is not None:
+        curvature.balance(factors)
+    judge, total = Judge(len(stats.energy), factors, stats), 0.0
     for weight, scheme in zip(weights, schemes, strict=True):
         rows = trial_rows(weight)
         rounded = round_weight(engine, rows, scheme, factors, stats, curvature, replace(method, adapter_rank=0))
@@ -105,8 +111,8 @@ def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats:
     return replace(scheme, format=learn_table(scheme.format, groups, judge.importance.reshape(-1, size)))
 
 
-def curvature_of(stats: Stats, factors: Matrix | None) -> Curvature | None:
-    return None if stats.hessian is None else Curvature.of(stats.hessian, stats.tokens, factors)
+def curvature_of(stats: Stats) -> Curvature | None:
+    return None if stats.hessian is None else Curvature.of(stats.hessian, stats.tokens)
 
 
 def round_weight(
@@ -175,7 +181,7 @@ def _best_share(judge: Judge, step: Matrix, shortfall: Matrix | None) -> float:
     """How much of this change to the weights makes up best for the layers before."""
     if judge.inputs is None or shortfall is None:
         return 0.5
-    gained = (judge.inputs @ step.T).astype(np.float64)
+    gained = product(judge.inputs, step).astype(np.float64)
     best = (gained * shortfall[: len(gained)]).sum() / max((gained * gained).sum(), 1e-300)
     return _CORRECTION * float(np.clip(best, 0, 1.5))  # a damped step may fall short
 
@@ -185,7 +191,7 @@ def _replaces(step: Matrix, rows: Matrix) -> NDArray[np.bool_]:
 
     It then makes up for an error that an outlier has magnified, and spoils every token that the outlier leaves alone.
     """
-    typical, moved = (np.median(np.abs(trial_rows(each.T, 4 * TRIAL_ROWS).T), 1) for each in (rows, step))
+    typical, moved = (np.median(np.abs(trial_rows(each.T, 2 * TRIAL_ROWS).T), 1) for each in (rows, step))
     limit = np.maximum(typical, np.median(typical))  # zero where most weights are pruned
     return np.asarray((moved > limit) & (limit > 0))
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..primitives.matmul import product
 from .stats import Matrix, Stats
 
 
@@ -19,17 +20,17 @@ def random_reflection(width: int) -> Matrix:
 class Rotated:
     """A rotation as one group of weights meets it: behind a norm with this `gain`, or with None, writing the stream."""
 
-    rotation: Matrix
+    rotation: Matrix  # symmetric
     gain: Matrix | None
 
     def weight(self, weight: NDArray[Any], rows: slice = slice(None)) -> Matrix:
         """Some rows of the rotated weight."""
         if self.gain is None:
-            return self.rotation[rows] @ np.ascontiguousarray(weight, np.float32)
-        return (np.ascontiguousarray(weight[rows], np.float32) * self.gain) @ self.rotation
+            return product(self.rotation[rows], weight.T)
+        return product(np.ascontiguousarray(weight[rows], np.float32) * self.gain, self.rotation)
 
     def undone(self, weight: Matrix) -> Matrix:
-        return self.rotation @ weight if self.gain is None else (weight @ self.rotation) / self.gain
+        return product(self.rotation, weight.T) if self.gain is None else product(weight, self.rotation) / self.gain
 
     def stats(self, stats: Stats) -> Stats:
         return (

@@ -117,7 +117,7 @@ class Stats:
 
     def drift(self, weight: Matrix) -> Matrix | None:
         """Of the weight that `of_weight` chose, as if the float model had been run on every token."""
-        drift = self.drifts.get(0) if self.cross is None else self.cross @ weight.T.astype(np.float32, copy=False)
+        drift = self.drifts.get(0) if self.cross is None else product(self.cross, weight)
         return None if drift is None else drift * np.float32(self.tokens / max(self.drift_tokens, 1))
 
     @property

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..primitives.engine import Engine
 from ..primitives.formats import Scheme
 from ..primitives.layout import Layout
+from ..primitives.matmul import GROUP_MULTIPLE, Codes, kernels
 from ..primitives.quantized import Quantized
 from ..primitives.scales import nearest_stored
 from .stats import LEAST_HELD_OUT, Matrix, Stats
@@ -20,15 +21,25 @@ TRIAL_ROWS = 64  # of each weight: enough to tell whether a step helps
 class Judge:
     """A balanced weight's output error on the held-out tokens; with none, under the inputs' importance."""
 
-    def __init__(self, width: int, factors: Matrix | None, stats: Stats | None, outputs: Matrix | None = None) -> None:
-        """`outputs` is a curvature over the rows, for errors in all of them."""
+    def __init__(
+        self,
+        width: int,
+        factors: Matrix | None,
+        stats: Stats | None,
+        outputs: Matrix | None = None,
+        pivots: Matrix | None = None,
+    ) -> None:
+        """`outputs` is a curvature over the rows, for errors in all of them.
+
+        With GPTQ's `pivots`, it judges a rounding to the nearest levels as if GPTQ had passed the errors on.
+        """
         self._outputs = outputs
         self.factors: Matrix = np.ones(width, np.float32) if factors is None else factors
         self.importance: Matrix = np.square(1 / self.factors)
         if stats is not None:
-            self.importance *= relative(stats.energy)
+            self.importance *= relative(stats.energy if pivots is None else pivots)
         self.inputs: Matrix | None = None
-        if stats is not None and stats.held_out.tokens >= LEAST_HELD_OUT:
+        if stats is not None and pivots is None and stats.held_out.tokens >= LEAST_HELD_OUT:
             self.inputs = stats.held_out.inputs[: stats.held_out.tokens] / self.factors
 
     def size(self, error: Matrix, shortfall: Matrix | None = None) -> float:
@@ -58,6 +69,16 @@ def nearest(engine: Engine, rows: Matrix, scheme: Scheme, importance: Matrix | N
     return replace(engine.on_the_host.compress(rows, fmt, layout, given), format=scheme.format)
 
 
+def values_of(rows: Quantized) -> Matrix:
+    """What `decompress` gives for an `[outputs, inputs]` matrix, in one pass where the kernel takes the format."""
+    fmt, (height, width) = rows.format, rows.layout.shape
+    if not kernels() or fmt.table or fmt.bits not in (4, 8) or (rows.layout.group_size or width) % GROUP_MULTIPLE:
+        return np.asarray(rows.decompress())
+    scale = rows.scale.reshape(height, -1)
+    zero_point = np.zeros_like(scale) if rows.zero_point is None else rows.zero_point.reshape(height, -1)
+    return Codes(rows.codes.reshape(height, -1), fmt.bits, fmt.lowest < 0, scale, zero_point)[:]
+
+
 def trial_rows(weight: NDArray[Any], count: int = TRIAL_ROWS) -> NDArray[Any]:
     return weight[:: max(1, len(weight) // count)]
 
@@ -72,11 +93,11 @@ class Trial:
     def error(self, scheme: Scheme, searches: bool) -> float:
         """The sum of squares of their output's error."""
         rounded = nearest(self._engine, self._rows, scheme, self._judge.importance if searches else None)
-        return self._judge.size(self._rows - rounded.decompress())
+        return self._judge.size(self._rows - values_of(rounded))
 
     def variances(self, scheme: Scheme) -> Matrix:
         """Of min/max's error in each column, as it is before balancing."""
-        error = (self._rows - nearest(self._engine, self._rows, scheme, None).decompress()) / self._judge.factors
+        error = (self._rows - values_of(nearest(self._engine, self._rows, scheme, None))) / self._judge.factors
         return np.asarray(np.square(error).mean(0))
 
     @cached_property

@@ -5,6 +5,7 @@ method. Elsewhere they go to NumPy's BLAS. Neither result depends on the number 
 """
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +29,8 @@ _TASK_STEPS = 1 << 27  # multiplications, which take a few milliseconds
 _MOST_TASK_VALUES = 1 << 19  # of the operand that a task packs for itself
 _LEAST_PACKED = 1 << 17  # values that are worth a thread
 _STRIP, _BLAS_STRIP = 96, 384  # rows of a symmetric sum
+_SAMPLED_ROWS = 4
+_MOST_MAGNIFIED = 100  # times the usual variance of the error
 _TYPES = {np.dtype(name): index for index, name in enumerate(FLOAT_TYPES)}
 
 
@@ -51,7 +54,7 @@ class Codes:
         return len(self.codes), self.codes.shape[1] * 8 // self.bits
 
     def __getitem__(self, rows: slice) -> Floats:
-        codes, module = self.codes[rows], kernels()
+        codes, module = np.ascontiguousarray(self.codes[rows]), kernels()
         values = np.empty((len(codes), self.shape[1]), np.float32)
         assert module is not None
         grid = (np.ascontiguousarray(each[rows], np.float32) for each in (self.scale, self.zero_point))
@@ -62,8 +65,8 @@ class Codes:
 class Packed:
     """An operand, laid out once for any number of products."""
 
-    def __init__(self, rows: NDArray[Any]) -> None:
-        self.shape, self._module = rows.shape, kernels() if rows.size else None
+    def __init__(self, rows: NDArray[Any], in_floats: bool = False) -> None:
+        self.source, self.shape, self._module = rows, rows.shape, kernels() if rows.size and not in_floats else None
         if self._module is None:
             self._data = rows.astype(np.float32, copy=False)
             return
@@ -90,7 +93,7 @@ class Packed:
             result[:] = result + found if adds else found
 
 
-Operand: TypeAlias = NDArray[Any] | Codes | Packed
+Operand: TypeAlias = NDArray[Any] | Codes
 
 
 def product(left: NDArray[Any] | Packed, right: Operand, total: Floats | None = None) -> Floats:
@@ -103,16 +106,25 @@ def product(left: NDArray[Any] | Packed, right: Operand, total: Floats | None = 
         raise ValueError(f"Rows of {depth} values cannot be multiplied by rows of {right.shape[1]}.")
     if not height * width * depth:
         return np.zeros((height, width), np.float32) if total is None else total
-    result = np.empty((height, width), np.float32) if total is None else total
-    packed = left if isinstance(left, Packed) else Packed(left)
+    result, source = np.empty((height, width), np.float32) if total is None else total, getattr(left, "source", left)
+    in_floats = kernels() is None or _is_ill_scaled(source, right)
+    packed = left if isinstance(left, Packed) and not in_floats else Packed(source, in_floats)
 
     def multiply(run: slice) -> None:
-        own, rows = (right, run) if isinstance(right, Packed) else (Packed(right[run]), slice(0, run.stop - run.start))
-        packed.write_product(slice(0, height), own, rows, result[:, run], total is not None)
+        own = Packed(right[run], in_floats)
+        packed.write_product(slice(0, height), own, slice(0, own.shape[0]), result[:, run], total is not None)
 
-    step = max(4 * _PANEL, min(_TASK_STEPS / height, _MOST_TASK_VALUES) / depth) if kernels() else _BLAS_STRIP
-    _spread(multiply, _runs(width, step))
+    step = _BLAS_STRIP if in_floats else max(4 * _PANEL, min(_TASK_STEPS / height, _MOST_TASK_VALUES) / depth)
+    _spread(multiply, _runs(width, step), in_floats)
     return result
+
+
+def _is_ill_scaled(left: Operand, right: Operand) -> bool:
+    """Whether one is huge where the other is tiny. The rounding of those tiny values would then swamp the product."""
+    samples = (each[:: -(-each.shape[0] // _SAMPLED_ROWS)].astype(np.float32) for each in (left, right))
+    first, second = (np.einsum("ij,ij->j", each, each, dtype=np.float64) for each in samples)
+    with np.errstate(all="ignore"):
+        return bool(first.sum() * second.sum() > _MOST_MAGNIFIED * len(first) * (first * second).sum())
 
 
 def add_square(total: Floats, rows: NDArray[Any] | Packed) -> None:
@@ -124,11 +136,11 @@ def add_square(total: Floats, rows: NDArray[Any] | Packed) -> None:
         for block in _runs(strip.start, _BLAS_STRIP):  # within the cache
             total[block, strip] = total[strip, block].T
 
-    _spread(add, _runs(len(total), _STRIP if kernels() else _BLAS_STRIP)[::-1])
+    _spread(add, _runs(len(total), _STRIP if kernels() else _BLAS_STRIP)[::-1], kernels() is None)
 
 
-def _spread(work: Any, runs: list[slice]) -> None:
-    with nullcontext() if kernels() else one_blas_thread():
+def _spread(work: Callable[[slice], None], runs: list[slice], in_floats: bool) -> None:
+    with one_blas_thread() if in_floats else nullcontext():
         for_each(work, runs, usable_cores())
 
 

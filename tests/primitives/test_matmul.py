@@ -47,6 +47,11 @@ def test_tiny_and_huge_values_keep_their_precision(any_way, size, layout):
     assert error(product(left, right), left, right) < 1e-4
 
 
+def test_a_channel_that_is_tiny_on_one_side_and_huge_on_the_other_counts_like_any(any_way):
+    left, right, factors = drawn(20, 600), drawn(30, 600, seed=1), np.float32(1e5) ** (np.arange(600) % 50 == 0)
+    assert error(product(Packed(left / factors), right * factors), left, right) < 1e-4
+
+
 def test_rows_that_are_alike_do_not_overflow(any_way):
     rows = np.concatenate([np.ones((1, 1024)), np.eye(2, 1024), -np.ones((1, 1024)), np.zeros((1, 1024))])
     np.testing.assert_allclose(product(rows, rows), rows @ rows.T, rtol=1e-3)
@@ -64,7 +69,7 @@ def test_sums_grow_in_place_and_a_square_stays_symmetric(any_way):
     rows, square, cross = drawn(500, 300, "columns"), np.zeros((500, 500), np.float32), np.zeros((500, 80), np.float32)
     for piece in (rows[:, :100], rows[:, 100:100], rows[:, 100:]):
         add_square(square, piece)
-        product(Packed(piece), Packed(piece[:40]), cross[:, 40:])
+        product(Packed(piece), piece[:40], cross[:, 40:])
     assert max(error(square, rows, rows), error(cross[:, 40:], rows, rows[:40])) < 1e-4
     assert (abs(square - square.T).max() < 1e-3, cross[:, :40].any()) == (True, False)
 

@@ -45,6 +45,11 @@ def reachable(starts: Iterable[ov.Node], neighbours: Callable[[ov.Node], Iterabl
     return found
 
 
+def sizes_of(shape: ov.Shape) -> list[int]:
+    """Iterating ends in a C++ exception, which takes longer than all the rest."""
+    return [shape[axis] for axis in range(len(shape))]
+
+
 def type_name(port: ov.Node | ov.Output | ov.Input) -> str:
     return str(port.get_element_type().get_type_name())
 

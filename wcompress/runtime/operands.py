@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from ..ir.nodes import FLOAT_NAMES, bytes_of, constant_behind, type_name
+from ..ir.nodes import FLOAT_NAMES, bytes_of, constant_behind, sizes_of, type_name
 from ..primitives.matmul import GROUP_MULTIPLE, Codes
 
 Value = NDArray[Any] | ov.Tensor
@@ -28,7 +28,7 @@ def stored_operand(product: ov.Node) -> list[ov.Node] | None:
     if left.rank.is_dynamic or len(left) < 2 or attributes["transpose_a"] or shape.is_dynamic or len(shape) != 2:
         return None
     node = _unconverted(product.input_value(1))
-    if math.prod(shape.to_shape()) < LEAST_VALUES:
+    if math.prod(sizes_of(shape.to_shape())) < LEAST_VALUES:
         return None
     if _is_stored(node):
         return [node] if type_name(node) in _FLOATS else None
@@ -45,9 +45,9 @@ def _stored_integers(node: ov.Node, rows: int) -> list[ov.Node] | None:
         grid.append(zero_point)
     if not all(map(_is_stored, [codes, *grid])) or type_name(codes) not in _INTEGERS:
         return None
-    shape = tuple(codes.shape)
+    shape = sizes_of(codes.shape)
     fits = len(shape) > 1 and shape[0] == rows and shape[-1] % GROUP_MULTIPLE == 0
-    fits = fits and all(tuple(each.shape) == (*shape[:-1], 1) for each in grid)
+    fits = fits and all(sizes_of(each.shape) == [*shape[:-1], 1] for each in grid)
     return [codes, *grid] if fits and all(type_name(each) in (*_FLOATS, *_INTEGERS) for each in grid) else None
 
 
@@ -86,7 +86,7 @@ def array_of(value: Value) -> NDArray[Any]:
     """A view, unless two values share a byte."""
     if isinstance(value, np.ndarray):
         return value
-    kind, shape = value.element_type.get_type_name(), tuple(value.shape)
+    kind, shape = value.element_type.get_type_name(), sizes_of(value.shape)
     if _INTEGERS.get(kind) != 4:
         return np.asarray(value.data.view(ml_dtypes.bfloat16) if kind == "bf16" else value.data)
     pairs = bytes_of(value).view(np.int8 if kind == "i4" else np.uint8)

@@ -13,7 +13,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..ir.deferred import materialized
-from ..ir.nodes import BODY_OWNERS, type_name
+from ..ir.nodes import BODY_OWNERS, sizes_of, type_name
 from ..primitives.matmul import kernels
 from .operands import LEAST_VALUES, Value, stored_operand
 from .runner import compiled_request, runtime_errors
@@ -95,7 +95,7 @@ class Repeats:
         key = form.key, derive, *fixed
         if (found := self._functions.pop(key, None)) is None:
             sizes = {place: values.size for place, values in fixed.items()}
-            sizes |= {place: math.prod(each.shape) for place, each in enumerate(form.weights, len(model.inputs))}
+            sizes |= {place: math.prod(sizes_of(each.shape)) for place, each in enumerate(form.weights, len(model.inputs))}
             found = self._prepared(_with_inputs(model), derive, sizes)
         while self._functions and sum(each.held for each in self._functions.values()) + found.values > _MOST_VALUES:
             del self._functions[next(iter(self._functions))]
@@ -154,7 +154,7 @@ def _form_of(model: ov.Model) -> _Form | None:
             if not is_weight and node.get_byte_size() > _MOST_KEY_BYTES:
                 return None
             weights += [node] * is_weight
-            nodes.append((type_name(node), *node.shape, None if is_weight else node.data.tobytes()))
+            nodes.append((type_name(node), str(node.shape), None if is_weight else node.data.tobytes()))
         else:
             sources = [(places[each.get_node().get_instance_id()], each.get_index()) for each in node.input_values()]
             own = (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..data.media import Feeds
 from ..ir.deferred import STORED
-from ..ir.nodes import key_of, producers, reachable
+from ..ir.nodes import key_of, producers, reachable, sizes_of
 from ..ir.rows import in_rows
 from ..system.pages import MappedFiles
 from .reuse import Repeats
@@ -105,7 +105,7 @@ def weighted_nodes(model: ov.Model) -> list[_Weighted]:
             fixed.add(node.get_instance_id())
         elif weights and node.get_type_name() != "Gather":  # which reads only a few rows
             shapes = (weight.get_partial_shape() for weight in weights)
-            if (values := sum(math.prod(shape.to_shape()) for shape in shapes if shape.is_static)) >= _LEAST_WEIGHT:
+            if (values := sum(math.prod(sizes_of(s.to_shape())) for s in shapes if s.is_static)) >= _LEAST_WEIGHT:
                 found.append((node, values))
     return found
 

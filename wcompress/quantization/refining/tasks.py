@@ -51,14 +51,16 @@ def rounding_tasks(
     factors = None
     if rotated is not None:
         stats = [stats[0] and rotated.stats(stats[0])]
-    if group.rescalable and method.balance:
-        peak = max(peak_of(block.rows) for own in blocks for block in own) if step > 1 and not rotated else 0.0
-        factors = choose_factors(engine, samples, schemes, stats[0], method, group.foldable, peak)
     # GPTQ moves a weight to suit one input, which would harm any other consumer. But a tied embedding's
     # lookup asks only that the weight stay near, and errors in the head matter more.
     tied = group.weights[0].role == Role.EMBEDDING
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
-    curvatures = [curvature_of(each, factors) if each and (has_one_consumer(group) or tied) else None for each in stats]
+    curvatures = [curvature_of(each) if each and (has_one_consumer(group) or tied) else None for each in stats]
+    if group.rescalable and method.balance:
+        largest = max(peak_of(block.rows) for own in blocks for block in own) if step > 1 and not rotated else 0.0
+        factors = choose_factors(engine, samples, schemes, stats[0], curvatures[0], method, group.foldable, largest)
+    if curvatures[0] is not None and factors is not None:
+        curvatures[0].balance(factors)
     stats = [each and replace(each, hessian=None) for each in stats]
     tasks = []
     if stats[0] and any(len(own) > 1 for own in blocks):  # they would cut the moment's own blocks
