@@ -6,7 +6,7 @@ import numpy as np
 
 from .stats import Matrix, Stats
 
-_PIVOT_POWER = 0.15  # under the quarter that theory gives, since a group's scale follows its largest value
+_POWER = 0.15  # of an input's energy. A quarter would be best if a group's scale did not follow its largest value.
 _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
 
 
@@ -19,7 +19,7 @@ def balancing_factors(weights: Sequence[Matrix], stats: Stats | None, pivots: Ma
     # With no data, the weights' own spread is a guess at importance too, so it counts for more.
     factors = _floored(spread) ** (-0.375 if stats is None else -0.25)
     if stats is not None:
-        factors *= _floored(stats.energy) ** 0.25 if pivots is None else _floored(pivots) ** _PIVOT_POWER
+        factors *= _floored(stats.energy if pivots is None else pivots) ** _POWER
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
     if stats is not None:  # no input may grow past the largest that there was
         factors = np.maximum(factors, stats.peak / stats.peak.max())

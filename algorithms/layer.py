@@ -23,6 +23,7 @@ from .two_sided import row_curvature, two_sided
 
 _CORRECTION = 0.8  # of the step that is best for this layer alone
 _WORTH_A_MULTIPLY = 0.97  # share of the error left, below which balancing pays for a node of its own
+_TRIAL_NOISE = 1.1  # a few rows on a few tokens cannot tell errors apart that are nearer than this
 _LARGEST_VALUE = 3e4  # a balanced weight must stay within f16
 
 
@@ -127,9 +128,9 @@ def round_weight(
     """The `[outputs, inputs]` weight, of any float type, times `factors`. `stats` are those of this weight alone."""
     judge = Judge(weight.shape[1], factors, stats)
     if method.search and curvature is None and not method.adapter_rank:
-        # Where a few rows show that the search helps, the weight takes one pass and is never widened.
+        # Unless a few rows show that the search harms, the weight takes one pass and is never widened.
         trial = Trial(engine, trial_rows(weight, TRIAL_ROWS // 2), judge)
-        if (error := trial.error(scheme, searches=True)) < trial.error(scheme, searches=False):
+        if (error := trial.error(scheme, searches=True)) < _TRIAL_NOISE * trial.error(scheme, searches=False):
             quantized = engine.search(weight, scheme.format, scheme.group_size, judge.importance, judge.factors)
             return Rounded(quantized, ("search",), error=(error, trial.energy))
     return _best_of_all(engine, np.ascontiguousarray(weight, np.float32), scheme, judge, stats, curvature, method)
@@ -156,8 +157,6 @@ def _best_of_all(
             best, least = candidate, error
         return best is candidate
 
-    if method.search:
-        improves(Rounded(nearest(engine, rows, scheme, judge.importance), ("search",)))
     if curvature is not None and stats is not None:
         corrected = False
         if (drift := stats.drift(weight)) is not None and drift.any():
@@ -169,6 +168,8 @@ def _best_of_all(
             wanted = moved if corrected else rows
         if not corrected:
             improves(_with_feedback(engine, rows, curvature, across, scheme, method, ("gptq",)))
+    if method.search and not best.used:
+        improves(Rounded(nearest(engine, rows, scheme, judge.importance), ("search",)))
     if method.adapter_rank:
         metric = judge.importance if curvature is None else curvature.hessian_by_input
         adapter = fit_adapter((wanted - best.values).T, metric, method.adapter_rank)

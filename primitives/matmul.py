@@ -25,7 +25,7 @@ from .scales import Floats
 GROUP_MULTIPLE = 16  # of the groups that `Codes` may have
 
 _PANEL, _ALIGNMENT = 16, 64
-_TASK_STEPS = 1 << 27  # multiplications, which take a few milliseconds
+_TASK_STEPS = 1 << 28  # multiplications, which take a few milliseconds
 _MOST_TASK_VALUES = 1 << 19  # of the operand that a task packs for itself
 _LEAST_PACKED = 1 << 17  # values that are worth a thread
 _STRIP, _BLAS_STRIP = 96, 384  # rows of a symmetric sum
@@ -114,9 +114,14 @@ def product(left: NDArray[Any] | Packed, right: Operand, total: Floats | None = 
         own = Packed(right[run], in_floats)
         packed.write_product(slice(0, height), own, slice(0, own.shape[0]), result[:, run], total is not None)
 
-    step = _BLAS_STRIP if in_floats else max(4 * _PANEL, min(_TASK_STEPS / height, _MOST_TASK_VALUES) / depth)
-    _spread(multiply, _runs(width, step), in_floats)
+    _spread(multiply, _runs(width, _BLAS_STRIP if in_floats else _task_rows(height, width, depth)), in_floats)
     return result
+
+
+def _task_rows(height: int, width: int, depth: int) -> float:
+    """Of the right operand, so that every core gets as many tasks, unless there is too little to share."""
+    tasks, cores = max(height / _TASK_STEPS, 1 / _MOST_TASK_VALUES) * width * depth, usable_cores()
+    return width / (math.ceil(tasks / cores) * cores if tasks > 1 / 8 else 1)
 
 
 def _is_ill_scaled(left: Operand, right: Operand) -> bool:

@@ -34,7 +34,13 @@ def error(found, left, right):
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(SIZES, SIZES, SIZES, st.sampled_from(FLOAT_TYPES), *[st.sampled_from(["rows", "columns", "strided", "reversed"])] * 2)
+@given(
+    SIZES,
+    SIZES,
+    SIZES,
+    st.sampled_from(FLOAT_TYPES),
+    *[st.sampled_from(["rows", "columns", "strided", "reversed"])] * 2,
+)
 def test_any_shape_type_and_layout(any_way, height, width, depth, dtype, left_layout, right_layout):
     left, right = drawn(height, depth, left_layout), drawn(width, depth, right_layout, dtype, 1)
     assert error(product(left, right), left, right) < 1e-4

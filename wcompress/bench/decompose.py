@@ -63,9 +63,11 @@ def _network(model: str) -> Iterator[GraphNetwork]:
 
 
 class _Judge:
-    def __init__(self, network: GraphNetwork, images: Path) -> None:
+    def __init__(self, network: GraphNetwork, images: Path, split: int = 0) -> None:
         data = open_dataset(images)
         files = list(data.items)
+        if split:
+            files = [files[index] for index in np.random.default_rng(split).permutation(len(files))]
         self.calibration = Data(data.kind, data.name, files[0::2])
         self._network, self._labels = network, [int(file.path.stem) for file in files[1::2]]
         self.inputs = network.read(replace(data, items=files[1::2]), len(files))

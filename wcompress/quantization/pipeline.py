@@ -135,10 +135,11 @@ class CompressionJob:
         hardware, dq_size = self._recipe.hardware, dq_group_size_for(schemes.values(), self._recipe.dq_group_size)
         target.check_runtime(schemes, hardware, dq_size)
         refines = refines and not self._effort.method.is_plain
-        if refines:  # bad values are found before the model is run
-            schemes, kept = solve(target, schemes, resources, None)
-        store, rounded = resources.store(schemes), self._to_round(schemes) if refines else {}
-        with self._quick_check.running_original() if rounded and self._overlaps else nullcontext():
+        overlaps = refines and bool(self._to_round(schemes)) and self._overlaps
+        with self._quick_check.running_original() if overlaps else nullcontext():
+            if refines:  # bad values are found before the model is calibrated
+                schemes, kept = solve(target, schemes, resources, None)
+            store, rounded = resources.store(schemes), self._to_round(schemes) if refines else {}
             solution = self._refining.refine(resources, rounded, store) if rounded else Solution(store=store)
         rest = {weight: scheme for weight, scheme in schemes.items() if weight not in solution.weights}
         kept |= solve(target, rest, resources, solution)[1]

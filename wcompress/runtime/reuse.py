@@ -95,7 +95,9 @@ class Repeats:
         key = form.key, derive, *fixed
         if (found := self._functions.pop(key, None)) is None:
             sizes = {place: values.size for place, values in fixed.items()}
-            sizes |= {place: math.prod(sizes_of(each.shape)) for place, each in enumerate(form.weights, len(model.inputs))}
+            sizes |= {
+                place: math.prod(sizes_of(each.shape)) for place, each in enumerate(form.weights, len(model.inputs))
+            }
             found = self._prepared(_with_inputs(model), derive, sizes)
         while self._functions and sum(each.held for each in self._functions.values()) + found.values > _MOST_VALUES:
             del self._functions[next(iter(self._functions))]

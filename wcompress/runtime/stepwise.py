@@ -120,7 +120,9 @@ def in_pieces(node: ov.Node, values: int, most_values: int) -> list[_Weighted]:
     return [(product, math.prod(rows.shape)) for product, rows in zip(products, pieces, strict=True)]
 
 
-def _stops(weighted: Sequence[_Weighted], most_values: Callable[[ov.Node], int], by_input: bool) -> Iterator[list[ov.Output]]:
+def _stops(
+    weighted: Sequence[_Weighted], most_values: Callable[[ov.Node], int], by_input: bool
+) -> Iterator[list[ov.Output]]:
     """Each segment ends at the input of the next one's first weights, where the runtime would fuse nothing.
 
     With `by_input`, it has only weights that share an input, so that every block is cut alike.

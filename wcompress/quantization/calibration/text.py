@@ -16,7 +16,7 @@ from ...runtime.sampling import Logits, sample
 from ...system.terminal import progress
 
 PROBE_TOKENS = 1024  # enough to tell which channels matter
-_BRIEF_TOKENS, _BRIEF_LENGTH = 512, 32  # as good, if they come from every kind of the built-in text
+_BRIEF_TOKENS, _BRIEF_LENGTH = 256, 16  # as good, if they come from every kind of the built-in text
 _THOROUGH_TOKENS = 16384  # GPTQ needs many more tokens than a layer has inputs
 _HELD_OUT_TOKENS = 4096
 _SAMPLED_SHARE = 0.25  # of the user's tokens, added as the model's own so that GPTQ does not overfit their kind

@@ -7,11 +7,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from ...algorithms.layer import Method, peak_of
+from ...algorithms.layer import Method
 from ...algorithms.stats import Matrix
-from ...algorithms.trial import trial_rows
 from ...core.solution import Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
@@ -19,15 +16,15 @@ from ...execution.memory import most_judged_tokens
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
 from ...primitives.layout import Layout
-from ..calibration.matrices import blocks_of, matrix_of
+from ..calibration.matrices import matrix_of
 from ..calibration.observer import Observer
+from .peaks import Peaks
 from .results import as_original
 from .rotation import rotated_groups
 
 # Times the error that min/max leaves. Around an outlier a few tokens decide it, so a small gain may be chance.
 _MOST_ERROR, _MOST_ERROR_WITH_OUTLIER = 1.0, {False: 0.8, True: 2 / 3}  # by whether GPTQ ran, which moves more
 _NEGLIGIBLE = 1e-7  # an error that f32 alone may cause
-_OUTLIER = 500  # times a weight's typical value
 _ROWS = 16
 _FEW_TOKENS = 256  # for a large decoder with no outlier, where the gain is several times the noise
 
@@ -52,6 +49,7 @@ def harm_done(
     solution: Solution,
     always: bool,
     usual: Mapping[WeightInfo, Scheme],
+    peaks: Peaks,
 ) -> Harm | None:
     """What was found, if the solution is no better than min/max rounding, to the `usual` schemes or else its own.
 
@@ -59,21 +57,13 @@ def harm_done(
     """
     if not any(observer.has_data for observer in observers):
         return None
-    outlier = next((weight for weight in solution.weights if _has_outlier(target, weight)), None)
+    outlier = next(filter(peaks.has_outlier, solution.weights), None)
     if outlier is None and not method.gptq and not always:
         return None
     tokens = most_judged_tokens(target.weights) if always or outlier else _FEW_TOKENS
     share = _error_share(target, engine, observers, solution, usual, tokens)
     most = _MOST_ERROR if outlier is None else _MOST_ERROR_WITH_OUTLIER[method.gptq]
     return None if share <= most else Harm(share, outlier)
-
-
-def _has_outlier(target: Target, weight: WeightInfo) -> bool:
-    blocks = blocks_of(target, weight, 1)
-    sizes = np.abs(trial_rows(blocks[0].rows, 8).astype(np.float32))
-    peak = max(peak_of(block.rows) for block in blocks)
-    target.release(weight)
-    return bool(sizes.any() and peak > _OUTLIER * np.median(sizes[sizes > 0]))
 
 
 def _error_share(

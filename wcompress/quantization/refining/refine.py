@@ -16,6 +16,7 @@ from ...primitives.formats import Scheme
 from ...system.terminal import progress
 from ..calibration.observer import Observer, SegmentCursor
 from .journal import Journal, ResumePoint
+from .peaks import Peaks
 from .results import Results
 from .tasks import PreparedGroup, rounding_tasks
 
@@ -29,13 +30,14 @@ class Refiner:
         schemes: Mapping[WeightInfo, Scheme],
         solution: Solution,
         journal: Journal | None,
+        peaks: Peaks,
     ) -> None:
         self._target, self._resources, self._method, self._schemes = target, resources, method, schemes
         self._results, self._journal = Results(target, method, solution, journal), journal
         # Beside narrower weights, those in int8 have next to no error to win back.
         coarse = [weight for weight, scheme in schemes.items() if not scheme.format.is_int8]
         self._worthwhile = {weight for weight in coarse or schemes if weight.layout(None).adjacent}
-        self._queue = InOrder(resources.executor)
+        self._queue, self._peaks = InOrder(resources.executor), peaks
         self._advance: Callable[[float], object] = lambda count: None
 
     def run(self, observers: Sequence[Observer], rotated: Sequence[bool]) -> None:
@@ -81,10 +83,11 @@ class Refiner:
         self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
     ) -> None:
         schemes, rotated = [self._schemes[weight] for weight in group.weights], self._results.rotated.get(group)
+        engine = self._resources.engine
         # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
         with nullcontext() if self._method.gptq else one_blas_thread():
             tasks, prepared = rounding_tasks(
-                self._target, self._resources.engine, self._method, group, schemes, seen, rotated, takes_adapter
+                self._target, engine, self._method, group, schemes, seen, rotated, takes_adapter, self._peaks
             )
         self._queue.add(tasks, partial(self._finish, prepared))
 

@@ -18,7 +18,7 @@ from ..calibration.observer import Observer
 
 _BUDGET = 0.015  # the share of the compressed weights' size that the matrix may add
 _TRIALS = 8  # blocks
-_TOKENS = 2048
+_TOKENS = 1024
 # The trial sees one layer at a time and no error correction, and overrates the harm: on SmolLM2-135M it finds a
 # tenth more error, where the model's KL falls by nearly as much.
 _MOST_HARM = 1.25

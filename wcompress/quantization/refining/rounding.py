@@ -20,7 +20,7 @@ from ...primitives.packing import pack
 from ...primitives.quantized import Quantized
 from ..calibration.matrices import in_weight_layout
 
-_PIECE_VALUES = 1 << 21
+_PIECE_VALUES = 1 << 22
 _LEAST_ROWS = 512  # each piece is tried on a few rows first, and under GPTQ reads the whole Hessian
 _PACKED_TOGETHER = 8
 

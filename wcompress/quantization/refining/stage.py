@@ -22,6 +22,7 @@ from ..calibration.calibrate import Calibration
 from ..calibration.observer import Observer
 from .harm import Harm, harm_done, without_boldest
 from .journal import Journal
+from .peaks import Peaks
 from .refine import Refiner
 from .rotation import rotation_bytes, rotation_pays
 
@@ -30,7 +31,7 @@ _NO_DATA = "With no data to prove a gain on, the weights are rounded by min/max.
 
 class RefiningStage:
     def __init__(self, target: Target, calibration: Calibration) -> None:
-        self._target, self._calibration = target, calibration
+        self._target, self._calibration, self._peaks = target, calibration, Peaks(target)
         self.usual: Mapping[WeightInfo, Scheme] = {}  # the schemes to beat, where they are not those that are solved
         self.has_gained = False
         self._rotates: list[bool] | None = None
@@ -57,10 +58,12 @@ class RefiningStage:
             while chosen and not method.is_plain:
                 solution, rotated = Solution(store=store), [each and method.rotate for each in rotated]
                 journal = self._journal(resources, store, (method, rotated, list(schemes.values())), bool(parts))
-                refiner = Refiner(self._target, resources, method, chosen, solution, journal)
+                refiner = Refiner(self._target, resources, method, chosen, solution, journal, self._peaks)
                 refiner.run(observers, rotated)
                 provers = self._calibration.provers(schemes, observers)
-                harm = harm_done(self._target, resources.engine, provers, method, solution, proves, self.usual)
+                harm = harm_done(
+                    self._target, resources.engine, provers, method, solution, proves, self.usual, self._peaks
+                )
                 if harm is None:
                     refiner.warn(of_few_tokens=not effort.adapts)
                     break

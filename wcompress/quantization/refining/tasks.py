@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...algorithms.layer import Method, choose_factors, curvature_of, fitted_scheme, peak_of
+from ...algorithms.layer import Method, choose_factors, curvature_of, fitted_scheme
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import SharedInput
@@ -14,6 +14,7 @@ from ...core.weight import Role, WeightInfo
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
 from ..calibration.matrices import blocks_of
+from .peaks import Peaks
 from .rounding import Rounding
 
 UNREACHED = "got no usable input in calibration, and are rounded by their values alone"
@@ -42,6 +43,7 @@ def rounding_tasks(
     seen: Sequence[Stats | None],
     rotated: Rotated | None,
     takes_adapter: Callable[[WeightInfo], bool],
+    peaks: Peaks,
 ) -> tuple[list[Rounding], PreparedGroup]:
     """`schemes` has an entry for each weight of the group, and `seen` for each expert."""
     stats = [each if each and each.usable else None for each in seen]
@@ -57,7 +59,7 @@ def rounding_tasks(
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
     curvatures = [curvature_of(each) if each and (has_one_consumer(group) or tied) else None for each in stats]
     if group.rescalable and method.balance:
-        largest = max(peak_of(block.rows) for own in blocks for block in own) if step > 1 and not rotated else 0.0
+        largest = 0.0 if rotated else max(map(peaks.of, group.weights, blocks))
         factors = choose_factors(engine, samples, schemes, stats[0], curvatures[0], method, group.foldable, largest)
     if curvatures[0] is not None and factors is not None:
         curvatures[0].balance(factors)

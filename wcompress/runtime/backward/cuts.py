@@ -29,7 +29,9 @@ class Cuts:
     vocabulary: int
 
 
-def cuts_of(model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Probe], most_values: Callable[[ov.Node], int]) -> Cuts:
+def cuts_of(
+    model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Probe], most_values: Callable[[ov.Node], int]
+) -> Cuts:
     """A head's product is split into runs of rows, which changes the model."""
     weighted, states = weighted_nodes(model), _states(model, outputs)
     pieces: list[ov.Output] = []

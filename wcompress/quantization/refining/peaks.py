@@ -1,0 +1,34 @@
+"""The size of each weight's largest value. It takes a pass over the weight, so it is found once."""
+
+import numpy as np
+
+from ...algorithms.layer import peak_of
+from ...algorithms.trial import trial_rows
+from ...core.target import Target
+from ...core.weight import WeightInfo
+from ...primitives.parallel import for_each, usable_cores
+from ..calibration.matrices import Block, blocks_of
+
+_OUTLIER = 500  # times a weight's typical value
+_RUN_VALUES = 1 << 20  # which stay in the cache for the second of two readings
+
+
+class Peaks:
+    def __init__(self, target: Target) -> None:
+        self._target, self._found = target, dict[WeightInfo, tuple[float, bool]]()
+
+    def of(self, weight: WeightInfo, blocks: list[Block]) -> float:
+        """`blocks` are all of the weight's."""
+        if weight not in self._found:
+            step, peaks = max(1, _RUN_VALUES // weight.reduction), list[float]()
+            runs = [block.rows[at : at + step] for block in blocks for at in range(0, len(block.rows), step)]
+            for_each(lambda run: peaks.append(peak_of(run)), runs, usable_cores())
+            sizes = np.abs(trial_rows(blocks[0].rows, 8).astype(np.float32))
+            self._found[weight] = max(peaks), bool(sizes.any() and max(peaks) > _OUTLIER * np.median(sizes[sizes > 0]))
+        return self._found[weight][0]
+
+    def has_outlier(self, weight: WeightInfo) -> bool:
+        if weight not in self._found:
+            self.of(weight, blocks_of(self._target, weight, 1))
+            self._target.release(weight)
+        return self._found[weight][1]
