@@ -54,7 +54,8 @@ class CompressionJob:
 
         self._calibrated, budget = True, self._recipe.budget
         holds_out = self._request.sweeps or (budget is not None and budget.kind == "max_kl")
-        return Calibration(self._target, self._effort, self._request.data, holds_out, self._resources)
+        request = self._request
+        return Calibration(self._target, self._effort, request.data, holds_out, request.allocates, self._resources)
 
     @cached_property
     def _quick_check(self) -> "QuickCheck":
@@ -135,7 +136,7 @@ class CompressionJob:
         hardware, dq_size = self._recipe.hardware, dq_group_size_for(schemes.values(), self._recipe.dq_group_size)
         target.check_runtime(schemes, hardware, dq_size)
         refines = refines and not self._effort.method.is_plain
-        overlaps = refines and bool(self._to_round(schemes)) and self._overlaps
+        overlaps = refines and bool(self._to_round(schemes)) and not self._request.allocates and self._overlaps
         with self._quick_check.running_original() if overlaps else nullcontext():
             if refines:  # bad values are found before the model is calibrated
                 schemes, kept = solve(target, schemes, resources, None)
@@ -149,8 +150,8 @@ class CompressionJob:
 
     @property
     def _overlaps(self) -> bool:
-        """Whether the float model may run during refining. A module's hooks, or a preview, would get in its way."""
-        if self._target.kind != "graph" or self._request.sweeps or self._recipe.budget is not None:
+        """Whether the float model may run beside the first stage. A module's hooks would get in its way."""
+        if self._target.kind != "graph" or self._effort.method.is_plain or self._request.sweeps:
             return False
         return not (self._calibration.effort.method.gptq or self._calibration.samples_text())
 
@@ -179,6 +180,9 @@ class CompressionJob:
         else:
             from .allocation.meet import meet_budget
 
+            if budget.kind != "max_kl" and self._overlaps:  # not beside the solving, whose previews edit the model
+                with self._quick_check.running_original():
+                    self._allocator.first_point()
             met = meet_budget(self._allocator, self._solve)
             solution, outcome, budget_notes = met.solution, met.outcome, met.notes
             self._warn(cautions(outcome, self._draft, self._recipe.hardware))

@@ -223,12 +223,14 @@ class Allocator:
             metric = SensitivityMetric.WEIGHT_QUANTIZATION_ERROR
         weights = [weight for fused in sets for weight in fused.candidates]
         runs = metric != SensitivityMetric.WEIGHT_QUANTIZATION_ERROR
-        estimator = Estimator(
-            self.target, self.engine, calibration.effort.method, metric, calibration.may_go_backward, calibration.spill
-        )
+        goes_backward = calibration.may_go_backward and metric is None and self.target.kind == "graph"
 
         def estimated(observers: Sequence[Observer]) -> list[list[float]]:
             inputs = calibration.inputs if any(observer.has_data for observer in observers) else None
+            method = calibration.effort.method
+            estimator = Estimator(
+                self.target, self.engine, method, metric, goes_backward and bool(inputs), calibration.spill
+            )
             asked = [[(weight.name, options) for weight, options in fused.candidates.items()] for fused in sets]
             causes = chain(
                 (asked, estimator.method, metric, estimator.goes_backward), *(inputs.batches.values() if inputs else ())

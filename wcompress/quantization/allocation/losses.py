@@ -51,7 +51,7 @@ class _Errors:
     by_scheme: dict[Scheme | None, float]
     of_probe: float
     factors: Matrix | None
-    shape: ErrorShape  # of the probe's error
+    shape: ErrorShape | None  # of the probe's error, if a backward pass will ask for it
     scored: float | None  # the sensitivity by one of NNCF's statistics
 
 
@@ -114,7 +114,7 @@ class Estimator:
         rows = trial_rows(whole).astype(np.float32)
         seen = stats if self.metric is None else None
         plain, balanced = (Trial(self.engine, rows, Judge(weight.reduction, each, seen)) for each in (None, factors))
-        shape = self._shape_of(whole, probe, balanced)
+        shape = self._shape_of(whole, probe, balanced) if self.goes_backward else None
         self.target.release(weight)
         share = _GPTQ_SHARE if self.method.gptq and seen is not None else 1.0
         by_scheme: dict[Scheme | None, float] = {None: 0.0}
@@ -150,7 +150,7 @@ class Estimator:
 
         known, tokens = {}, int(np.clip(_ALL_TOKENS * (3 if self.method.gptq else 1) // max(len(sets), 1), *_TOKENS))
         for observer in (observer for observer in observers if observer.has_data):
-            shapes = {weight: each.shape for weight, each in errors.items()}
+            shapes = {weight: each.shape for weight, each in errors.items() if each.shape}
             found = (
                 observer.expected_effects(shapes, _GRADIENT_TOKENS[self.method.gptq], self.spill)
                 if self.goes_backward

@@ -30,13 +30,14 @@ WEIGHTS_ALONE = "the weights alone"
 _MOST_GPTQ_VALUES, _GPTQ_ITEMS = 400_000_000, 64
 # Of a decoder. On larger ones the default has always won by far, and the proof would take as long as the rest.
 _MOST_PROVEN_VALUES = 50_000_000
+_MOST_KEPT_INPUTS = 200_000  # of all the weights; the statistics of each take a kilobyte
 _QUICK_LENGTH, _QUICK_ITEMS, _PROVING_WINDOWS = 64, 4, 16
 _QUICK_WINDOWS = {False: 2, True: 8}  # by whether GPTQ runs, beside which more is cheap
 
 
 class Calibration:
     def __init__(
-        self, target: Target, effort: Effort, data: DataRequest, holds_out: bool, resources: Resources
+        self, target: Target, effort: Effort, data: DataRequest, holds_out: bool, allocates: bool, resources: Resources
     ) -> None:
         """With `holds_out`, some of the dataset must be kept for `divergence`. Otherwise it is, if it can be spared."""
         self._target, self.effort, self._request = target, effort, data
@@ -50,7 +51,9 @@ class Calibration:
             self._data, self._held_out_data = with_held_out(self._data)
         elif self._data is not None and not effort.method.is_plain:
             self._data, self._held_out_data = with_some_spared(self._data)
-        self.size = CalibrationSize(effort.method.gptq, effort.name == "best", data.samples, data.tokens)
+        self.size = CalibrationSize(
+            effort.method.gptq, effort.name == "best", data.samples, data.tokens, allocates=allocates
+        )
         if effort.adapts and self._data is not None and self._values <= _MOST_GPTQ_VALUES and not self._is_decoder:
             self.add_gptq(True)
         self.may_run = holds_out or data.dataset is not None or not effort.method.is_plain
@@ -83,7 +86,8 @@ class Calibration:
     @cached_property
     def inputs(self) -> Inputs | None:
         inputs = self._read(self._data, self.size)
-        return inputs and replace(inputs, device=self._device, in_kl=self._holds_out)
+        keeps = self.size.allocates and sum(w.reduction for w in self._target.weights) <= _MOST_KEPT_INPUTS
+        return inputs and replace(inputs, device=self._device, in_kl=self._holds_out, surveyed={} if keeps else None)
 
     @property
     def notes(self) -> list[str]:

@@ -104,8 +104,21 @@ class GraphObserver:
         most_tokens: int | None = None,
         cursor: SegmentCursor | None = None,
     ) -> Iterator[Observation]:
-        copy, asked, cursor = self._copy(), set(groups), cursor or SegmentCursor()
-        batches = [self._batches[index] for index in _spread(self._batches, most_tokens)]
+        cursor, batches = cursor or SegmentCursor(), [self._batches[at] for at in _spread(self._batches, most_tokens)]
+        known = None if full or len(batches) < len(self._batches) else self._inputs.surveyed
+        if known is not None and all(group in known for group in groups):
+            yield from ((group, known[group]) for group in groups if group not in cursor.done)
+            return
+        for group, stats in self._surveyed(set(groups), full, batches, cursor):
+            if known is not None:
+                known[group] = stats
+            yield group, stats
+            del stats
+
+    def _surveyed(
+        self, asked: Collection[SharedInput], full: bool, batches: Sequence[Feeds], cursor: SegmentCursor
+    ) -> Iterator[Observation]:
+        copy = self._copy()
         live = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in batches]
         is_brief = len(batches) <= FEW_BATCHES
         stops = list(self._group_by_group(copy) if is_brief else self._block_by_block(copy, asked, full))

@@ -32,6 +32,7 @@ class Inputs:
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
     notes: list[str] = field(default_factory=list)  # on what could not be done with them
+    surveyed: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
 
     def first_batches(self) -> "Inputs":
         return replace(self, batches={part: batches[:1] for part, batches in self.batches.items()})

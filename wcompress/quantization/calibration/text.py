@@ -36,6 +36,7 @@ class CalibrationSize:
     held_out: bool = False  # for checking a result: other text than calibration's, where the data does not decide that
     short_length: int | None = None  # in place of the usual one
     items: int = 128  # of a dataset that is not text, as in NNCF
+    allocates: bool = False  # telling which weights matter takes longer texts than telling which channels do
 
     @property
     def purpose(self) -> str:
@@ -43,7 +44,7 @@ class CalibrationSize:
 
     def usual_length(self, data: Data | None) -> int:
         if self._is_brief(data):
-            return _BRIEF_LENGTH
+            return _BRIEF_LENGTH * (1 + self.allocates)
         return self.short_length or (512 if self.held_out and data else 256 if self.thorough else 128)
 
     def _is_brief(self, data: Data | None) -> bool:
@@ -52,7 +53,7 @@ class CalibrationSize:
     def count(self, data: Data | None, length: int) -> int:
         if self.samples is not None or (data is not None and data.kind != "text"):
             return self.samples or (self.items // 4 if self.held_out else self.items)
-        probed = _BRIEF_TOKENS if self._is_brief(data) else PROBE_TOKENS
+        probed = _BRIEF_TOKENS * (1 + self.allocates) if self._is_brief(data) else PROBE_TOKENS
         return max(1, (_HELD_OUT_TOKENS if self.held_out else _THOROUGH_TOKENS if self.thorough else probed) // length)
 
 
