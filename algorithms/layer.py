@@ -68,7 +68,7 @@ def choose_factors(
 
     If these are only some of the rows, `peak` is the size of the largest value in all.
     """
-    pivots = curvature and curvature.importance
+    pivots = curvature.importance if curvature else None
     factors = balancing_factors(weights, stats, pivots)
     if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
         return None

@@ -106,7 +106,8 @@ def product(left: NDArray[Any] | Packed, right: Operand, total: Floats | None = 
         raise ValueError(f"Rows of {depth} values cannot be multiplied by rows of {right.shape[1]}.")
     if not height * width * depth:
         return np.zeros((height, width), np.float32) if total is None else total
-    result, source = np.empty((height, width), np.float32) if total is None else total, getattr(left, "source", left)
+    result = np.empty((height, width), np.float32) if total is None else total
+    source = left.source if isinstance(left, Packed) else left
     in_floats = kernels() is None or _is_ill_scaled(source, right)
     packed = left if isinstance(left, Packed) and not in_floats else Packed(source, in_floats)
 

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from wcompress.algorithms.balance import balancing_factors
 from wcompress.algorithms.gptq import Curvature
 from wcompress.algorithms.layer import Method, choose_factors, curvature_of, round_weight
 from wcompress.algorithms.rotation import Rotated, random_reflection
 from wcompress.algorithms.stats import Stats, Upstream
+from wcompress.algorithms.trial import nearest, values_of
 from wcompress.primitives.engine import Engine
 from wcompress.primitives.formats import FORMATS, Scheme
 
@@ -31,8 +33,11 @@ def stats_of(inputs, full=True, upstream=None):
 
 def restored(method, mode="int4_asym", stats=None, weight=WEIGHT):
     scheme, stats = Scheme(FORMATS[mode], 32), stats or stats_of(activations(2048), method.gptq)
-    factors = choose_factors(ENGINE, [weight], [scheme], stats, method, True) if method.balance else None
-    rounded = round_weight(ENGINE, weight, scheme, factors, stats, curvature_of(stats, factors), method)
+    curvature = curvature_of(stats)
+    factors = choose_factors(ENGINE, [weight], [scheme], stats, curvature, method, True) if method.balance else None
+    if curvature and factors is not None:
+        curvature.balance(factors)
+    rounded = round_weight(ENGINE, weight, scheme, factors, stats, curvature, method)
     return rounded.values.T / (1 if factors is None else factors[:, None]), rounded
 
 
@@ -44,6 +49,29 @@ def test_each_step_lowers_the_error_on_fresh_tokens(mode):
         errors.append(relative_error(fresh @ restored(Method(**steps), mode)[0], fresh @ WEIGHT.T))
     assert errors == sorted(errors, reverse=True)
     assert errors[3] < 0.5 * errors[0]
+
+
+def test_under_gptq_a_loud_direction_that_the_inputs_share_does_not_lead_balancing():
+    inputs = gaussian(4096, 128) + 10 * gaussian(4096, 1) * gaussian(128)
+    stats = stats_of(inputs)
+    curvature = Curvature.of(stats.hessian, 10**9, shrink=0)
+    by_energy, by_pivots = (balancing_factors([WEIGHT], stats, each) for each in (None, curvature.importance))
+    assert np.log(by_pivots).std() < np.log(by_energy).std() / 2
+
+
+def test_a_balanced_curvature_is_that_of_the_balanced_inputs():
+    curvature, factors, wanted = curvature_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
+    hessian = curvature.hessian.take(back := np.argsort(curvature.order), 0).take(back, 1) / np.outer(factors, factors)
+    curvature.balance(factors)
+    assert relative_error(curvature.hessian_by_input, hessian) < 1e-6
+    assert relative_error(curvature.solve(hessian @ wanted), wanted) < 1e-2
+
+
+@pytest.mark.parametrize("group_size", [None, 8, 32])
+@pytest.mark.parametrize("mode", [*MODES, "int3_asym", "nf4"])
+def test_the_quick_way_to_a_rounded_weights_values_gives_the_same_ones(mode, group_size):
+    rounded = nearest(ENGINE, WEIGHT, Scheme(FORMATS[mode], group_size), None)
+    assert np.array_equal(values_of(rounded), rounded.decompress())
 
 
 def test_a_search_that_fails_on_held_out_tokens_is_undone():

@@ -91,6 +91,8 @@ def test_the_benchmark_runs(device, files, capsys, monkeypatch):
     rows("fit", "model.xml", "models", "--images", "photos", "--speedups", "1.5")
     original, fitted, unfitted, counted = rows("time", "models", "--rounds", "2")
     assert (original["speedup"], fitted["KL"] < unfitted["KL"], counted["fewer operations"] >= 1.5) == (1, True, True)
+    *each, mean = (row for row in rows("splits", "model.xml", "--images", "photos", "--speedups", "1.5") if row["KL"])
+    assert (len({row["KL"] for row in each}), mean["KL"]) == (3, pytest.approx(np.mean([row["KL"] for row in each])))
     pytest.importorskip("tensorly")
     assert rows("tensorly", "model.xml", "--images", "photos")[-1]["output error"] < 0.7
 

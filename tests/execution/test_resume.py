@@ -47,9 +47,9 @@ def counts(monkeypatch):
     count(Run, "__init__")
 
     class Counted(Repeats):
-        def run_of(self, segment):
+        def run_of(self, *arguments):
             counted[Run] += 1
-            return super().run_of(segment)
+            return super().run_of(*arguments)
 
     monkeypatch.setattr("wcompress.quantization.calibration.graph.Repeats", Counted)
     monkeypatch.setattr(journal, "_MARK_SECONDS", 0)

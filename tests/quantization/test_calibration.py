@@ -145,7 +145,7 @@ def test_balancing_makes_no_activation_or_weight_overflow_f16():
     stats = stats_of(spiky, full=False)
     assert np.abs(spiky / balancing_factors([gaussian(64, 128)], stats)).max() <= 6e4 * 1.0001
     large = gaussian(64, 128) * np.float32(5e3)
-    assert choose_factors(ENGINE, [large], [Scheme(FORMATS[INT4_ASYM], 32)], stats, Method(), True) is None
+    assert choose_factors(ENGINE, [large], [Scheme(FORMATS[INT4_ASYM], 32)], stats, None, Method(), True) is None
 
 
 def test_no_tensor_of_a_balanced_model_overflows_f16(monkeypatch):

@@ -64,6 +64,13 @@ def test_a_backward_pass_that_would_not_fit_is_left_out(exported, tmp_path, monk
     assert any(note.startswith("No gradients are used. The backward pass needs about 3") for note in report.notes)
 
 
+def test_a_budget_surveys_the_model_once_for_allocating_and_rounding(exported, tmp_path, monkeypatch):
+    surveys, original = [], GraphObserver._surveyed
+    monkeypatch.setattr(GraphObserver, "_surveyed", lambda *given: surveys.append(given) or original(*given))
+    report = compress_checkpoint(exported("qwen3"), tmp_path / "out", bits=5.1).report
+    assert (len(surveys), any("search" in weight.methods for weight in report.weights)) == (1, True)
+
+
 def test_a_sink_counts_by_its_gradient():
     gradients, weights = np.ones((3, 100, 8), np.float32), TokenWeights()
     gradients[:, 0] = 5

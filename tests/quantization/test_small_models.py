@@ -70,7 +70,7 @@ def test_a_class_token_that_is_unlike_the_others_is_fitted_too():
         for batch in np.split(inputs, 6):
             stats.add(batch.reshape(-1, 128), None, lengths)
         scheme, method = Scheme(FORMATS["int4_asym"], 32), Method(search=True, gptq=True)
-        rounded = round_weight(ENGINE, WEIGHT, scheme, None, stats, curvature_of(stats, None), method)
+        rounded = round_weight(ENGINE, WEIGHT, scheme, None, stats, curvature_of(stats), method)
         return np.linalg.norm(gaussian(256, 128, seed=1) @ (rounded.values - WEIGHT).T)
 
     assert errors(np.full(8, 64)) < 0.93 * errors(None)

@@ -8,7 +8,7 @@ import transformers as hf
 from wcompress.algorithms.sensitivity import fisher_noise
 from wcompress.execution.spill import Spill
 from wcompress.runtime import reuse
-from wcompress.runtime.backward import cuts, passes
+from wcompress.runtime.backward import passes
 from wcompress.runtime.backward.cuts import Probe
 from wcompress.runtime.feeds import token_feeds
 from wcompress.runtime.segments import without_state
@@ -29,7 +29,7 @@ def backward_of(model, names):
 
 @pytest.mark.parametrize(("kind", "batches"), [("qwen3", 1), ("qwen3", 5), ("mixtral", 1)])
 def test_a_decoders_gradients_are_torchs(exported, tmp_path, monkeypatch, kind, batches):
-    monkeypatch.setattr(cuts, "PIECE_VALUES", 20_000)
+    monkeypatch.setattr(reuse.Repeats, "piece_values", lambda *_: 20_000)
     monkeypatch.setattr(passes, "_LOGITS", 5000)
     ids, seed = np.arange(10, 34).reshape(2, 12), gaussian(2, 12, 512)
     module, seen = hf.AutoModelForCausalLM.from_pretrained(write_checkpoint(kind, tmp_path / "checkpoint")), []

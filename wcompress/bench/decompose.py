@@ -3,8 +3,9 @@
 python -m wcompress.bench.decompose fit MODEL FOLDER --images DIR --speedups 1.3 1.57
 python -m wcompress.bench.decompose time FOLDER
 python -m wcompress.bench.decompose tensorly MODEL --images DIR
+python -m wcompress.bench.decompose splits MODEL --images DIR --speedups 1.3 1.57
 
-Every other image is calibrated on, and the rest are judged. An image's name is the number of its class.
+Half of the images are calibrated on, and the rest are judged. An image's name is the number of its class.
 """
 
 import argparse
@@ -45,6 +46,7 @@ from .results import Results, machine
 
 _ROWS = "rows.json"
 _RANDOM = "torchvision:"  # an architecture with random weights, for speed alone
+_SPLITS = 3
 _LAYER_ROWS = 20_000
 _SHARE_OF_CHANNELS = 5 / 8  # the ranks at which tensorly is compared
 
@@ -128,6 +130,29 @@ def fit(args: argparse.Namespace) -> list[dict[str, Any]]:
     return rows
 
 
+def over_splits(args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Ranks are chosen once, on the first split. Each split then has a fit of its own."""
+    if args.images is None:
+        raise WcompressError("splits measures accuracy, so it needs --images.")
+    with _network(args.model) as network:
+        judges = [_Judge(network, args.images, split) for split in range(_SPLITS)]
+        request = replace(DecompositionRequest.checked(speedup=args.speedups[0]), data=judges[0].calibration)
+        job, rows = DecompositionJob(network, request), list[dict[str, Any]]()
+        chosen = {1.0: Ranked(), **{speedup: job.for_speed(speedup) for speedup in args.speedups}}
+        speedups = {asked: job.speedup_at(ranked) for asked, ranked in chosen.items()}
+        for split, judge in enumerate(judges):
+            fitter = DataFitter(network, network.read(judge.calibration, request.samples)) if split else job.fitter
+            for asked, ranked in chosen.items():
+                rows.append(
+                    {"split": split, "asked": asked, "speedup": speedups[asked]} | judge(fitter.fit(ranked).factors)
+                )
+    means = (
+        {key: float(np.mean([row[key] for row in rows if row["asked"] == asked])) for key in rows[0]}
+        for asked in chosen
+    )
+    return rows + [mean | {"split": "mean"} for mean in means]
+
+
 def time_models(args: argparse.Namespace) -> list[dict[str, Any]]:
     rows = json.loads((args.folder / _ROWS).read_text())
     models = [read_model(args.folder / f"{index}.xml") for index in range(len(rows))]
@@ -180,15 +205,16 @@ def _path(text: str) -> Path:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     steps = parser.add_subparsers(required=True)
-    fitting, timing, peer = (steps.add_parser(name) for name in ("fit", "time", "tensorly"))
-    for step in (fitting, peer):
+    fitting, timing, peer, splits = (steps.add_parser(name) for name in ("fit", "time", "tensorly", "splits"))
+    for step in (fitting, peer, splits):
         step.add_argument("model", help=f"any that decompose takes, or {_RANDOM}NAME for random weights")
         step.add_argument("--images", type=_path, help="a folder of labelled images (default: measure no accuracy)")
     for step in (fitting, timing):
         step.add_argument("folder", type=_path, help="of the contenders' models")
-    fitting.add_argument("--speedups", type=float, nargs="+", default=[1.3, 1.57])
+    for step in (fitting, splits):
+        step.add_argument("--speedups", type=float, nargs="+", default=[1.3, 1.57])
     timing.add_argument("--rounds", type=int, default=41)
-    for step, run in ((fitting, fit), (timing, time_models), (peer, beside_tensorly)):
+    for step, run in ((fitting, fit), (timing, time_models), (peer, beside_tensorly), (splits, over_splits)):
         step.add_argument("--json", action="store_true")
         step.set_defaults(run=run)
     args = parser.parse_args(arguments)

@@ -86,7 +86,7 @@ class DecompositionJob:
             times = model_times([self._original, self._inference(chosen)] if chosen else [self._original])
         return times[0], times[-1]
 
-    def _speedup_at(self, ranked: Ranked) -> float:
+    def speedup_at(self, ranked: Ranked) -> float:
         before, after = self._timed(_blank(ranked))
         return before / after
 
@@ -100,7 +100,7 @@ class DecompositionJob:
                 f"{len(self._notes)} weights have faster factors, and the lowest ranks make it {most:.2f}x as fast."
             )
         choices = Choices(self.times, self.losses, _NANOSECOND)
-        return for_speed(choices, speedup, before, self._speedup_at)
+        return for_speed(choices, speedup, before, self.speedup_at)
 
     def _for_size(self, ratio: float) -> Ranked:
         sizes = {layer: {ranks: _bytes(layer, ranks) for ranks in menu} for layer, menu in self.times.items()}

@@ -149,7 +149,7 @@ def gradient_bytes(groups: Sequence[SharedInput], tokens: int) -> float:
     """The stream after every second group, which gives way to the moments as the pass goes backward."""
     weights = [weight for group in groups for weight in group.weights if weight.role == Role.LINEAR]
     moments = sum((rows := weight.count // weight.reduction) * min(rows, 2 * BLOCK_ROWS) for weight in weights)
-    return 4.0 * max(moments, tokens * len(groups) / 2 * min((weight.reduction for weight in weights), default=0))
+    return max(2.0 * moments, 4.0 * tokens * len(groups) / 2 * min((weight.reduction for weight in weights), default=0))
 
 
 @dataclass(frozen=True)

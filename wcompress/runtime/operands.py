@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..ir.nodes import FLOAT_NAMES, bytes_of, constant_behind, sizes_of, type_name
 from ..primitives.matmul import GROUP_MULTIPLE, Codes
 
-Value = NDArray[Any] | ov.Tensor
+Value: TypeAlias = NDArray[Any] | ov.Tensor
 Reader = Callable[[Sequence[Value]], NDArray[Any] | Codes]  # from the graph's inputs, as `[outputs, inputs]`
 
 LEAST_VALUES = 1 << 16  # of a weight; the runtime is sooner done with a smaller one

@@ -75,7 +75,7 @@ class Repeats:
         """
         model, fixed = materialized(model), fixed or {}
         own, form = len(model.inputs), _form_of(model) if calls < math.inf else None
-        found = form and self._compiled(model, form, derive, fixed)
+        found = self._compiled(model, form, derive, fixed) if form else None
         if form is None or found is None or found.values > (2 * PIECE_VALUES if calls <= FEW_BATCHES else LEAST_VALUES):
             model = with_constants(model, fixed)
             return _function(compiled_request(derive(model.clone()) if derive else model, self._device))

@@ -27,6 +27,11 @@ def gives_logits(model: ov.Model) -> bool:
     return any("logits" in name for name in model.output(0).get_names())
 
 
+def is_judged_by_kl(model: ov.Model, output: NDArray[Any], in_kl: bool) -> bool:
+    """One row of logits an item is so only if it must be `in_kl`, since a few give a very noisy KL divergence."""
+    return gives_logits(model) and (output.ndim > 2 or in_kl)
+
+
 @dataclass(frozen=True)
 class Ending:
     """What is judged of a part: its first output or, for an encoder, what the decoder makes of that."""
@@ -34,7 +39,7 @@ class Ending:
     model: ov.Model
     feeds: Feeds
     decoder: Runner | None = None
-    in_kl: bool = False  # also for one row of logits an item, of which a few give a very noisy KL divergence
+    in_kl: bool = False
 
     def output(self, first: NDArray[Any]) -> NDArray[Any]:
         return first if self.decoder is None else _first(self.decoder, {**self.feeds, "encoder_hidden_states": first})
@@ -42,7 +47,7 @@ class Ending:
     def distance(self, first: NDArray[Any]) -> OutputDistance:
         mask = self.feeds.get("attention_mask") if self.decoder is None else None
         output = self.output(first)
-        return OutputDistance(output, gives_logits(self.model) and (output.ndim > 2 or self.in_kl), mask)
+        return OutputDistance(output, is_judged_by_kl(self.model, output, self.in_kl), mask)
 
 
 def _first(runner: Runner, feeds: Feeds) -> NDArray[Any]:

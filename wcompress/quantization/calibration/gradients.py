@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
+from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 
 from ...algorithms.sensitivity import ErrorShape, OutputMoment, TokenWeights, fisher_noise, signs
@@ -25,7 +26,7 @@ from ...runtime.runner import inputs_of
 from ...runtime.segments import without_state
 from ...system.terminal import progress
 from .copy import Copy
-from .effects import gives_logits
+from .effects import is_judged_by_kl
 from .observer import Inputs
 
 _ENCODED = "encoder_hidden_states"
@@ -42,7 +43,7 @@ class _Noise:
 
     def __call__(self, batch: int, outputs: Sequence[NDArray[Any]], positions: slice) -> list[Matrix]:
         (output,), rng = outputs, np.random.default_rng([batch, positions.start or 0])
-        is_logits = gives_logits(self.model) and (output.ndim > 2 or self.in_kl)
+        is_logits = is_judged_by_kl(self.model, output, self.in_kl)
         noise = fisher_noise(output, rng) if is_logits else signs(rng, *output.shape)
         mask, kept = self.batches[batch].get("attention_mask"), np.ones(output.shape[:-1], bool)
         if mask is not None and mask.ndim == 2 and mask[:, positions].shape == kept.shape:
@@ -121,7 +122,8 @@ class Moments:
     def keep(self, weight: WeightInfo, moment: OutputMoment) -> None:
         if moment.tokens and all(np.isfinite(block).all() for block in moment.blocks):
             self._counts[weight] = len(moment.blocks), moment.tokens
-            self._blocks.update({(weight, index): block for index, block in enumerate(moment.blocks)})
+            # In half the room. Its rounding is far below the damping that a moment gets.
+            self._blocks.update({(weight, at): block.astype(bfloat16) for at, block in enumerate(moment.blocks)})
 
     def take(self, group: SharedInput) -> dict[int, OutputMoment]:
         """By each weight's place in the group."""
@@ -129,7 +131,8 @@ class Moments:
         for place, weight in enumerate(group.weights):
             if weight in self._counts:
                 blocks, tokens = self._counts.pop(weight)
-                found[place] = OutputMoment([self._blocks.pop((weight, index)) for index in range(blocks)], tokens)
+                own = [self._blocks.pop((weight, index)).astype(np.float32) for index in range(blocks)]
+                found[place] = OutputMoment(own, tokens)
         return found
 
 
