@@ -34,6 +34,23 @@ INLINE uint32_t fold_unsigned(vec x) {
 /* Signed maxima start from zero, so no lane is negative. */
 INLINE uint32_t fold_signed(vec x) { return fold_unsigned(x); }
 
+#define HAS_RANGE_OF_HALVES
+INLINE void range_of_halves(const uint8_t *values, size_t count, int dtype, uint32_t *positive, uint32_t *negative) {
+    __m256i above = _mm256_setzero_si256(), below = above;
+    for (const uint8_t *end = values + 2 * count; values < end; values += 2 * STEP)
+        WC_UNROLL(2) for (int v = 0; v < 2; v++) {
+            __m256i x = _mm256_loadu_si256((const __m256i *)values + v);
+            above = _mm256_max_epi16(above, x), below = _mm256_max_epu16(below, x);
+        }
+    __m256i both = _mm256_max_epu16(_mm256_permute2x128_si256(above, below, 0x21), _mm256_blend_epi32(above, below, 0xf0));
+    __m128i ones = _mm_set1_epi8(-1); /* the one instruction across lanes finds a minimum */
+    __m128i ends = _mm_unpacklo_epi16(_mm_minpos_epu16(_mm_xor_si128(_mm256_castsi256_si128(both), ones)),
+                                      _mm_minpos_epu16(_mm_xor_si128(_mm256_extracti128_si256(both, 1), ones)));
+    ends = _mm_xor_si128(ends, ones);
+    ends = dtype == WC_F16 ? _mm_castps_si128(_mm_cvtph_ps(ends)) : _mm_unpacklo_epi16(_mm_setzero_si128(), ends);
+    *positive = (uint32_t)_mm_cvtsi128_si32(ends), *negative = (uint32_t)_mm_extract_epi32(ends, 1);
+}
+
 /* The low byte of each code, in order. */
 INLINE __m256i to_bytes(const vec x[4]) {
     __m256i low = _mm256_packs_epi32(_mm256_cvtps_epi32(x[0]), _mm256_cvtps_epi32(x[1]));

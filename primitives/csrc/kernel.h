@@ -5,6 +5,7 @@
  *   add, subtract, multiply, divide, clamp, nearest     IEEE arithmetic; `nearest` rounds ties to even
  *   max_signed, max_unsigned, fold_signed, fold_unsigned    maxima of the bit patterns, by lane and across lanes
  *   store_bytes, store_nibbles                          round STEP clamped values and pack them
+ * It may define range_of_halves, which gives both maxima of whole steps of 16-bit values without widening them all.
  *
  * Read as integers, a float's bits order the positive values when signed and the negative ones when unsigned. So two
  * integer maxima give a range that includes zero, and they also surface every NaN and infinity.
@@ -129,6 +130,20 @@ INLINE void measure_step(work w, size_t index, size_t count, vec *positive, vec 
     }
 }
 
+INLINE void measure_group(work w, size_t start, uint32_t *positive, uint32_t *negative) {
+    size_t whole = w.size - w.size % STEP;
+#ifdef HAS_RANGE_OF_HALVES
+    if (w.width == 2 && whole == w.size) {
+        range_of_halves(w.groups + start * 2, w.size, w.dtype, positive, negative);
+        return;
+    }
+#endif
+    vec above = splat(0.0f), below = splat(0.0f);
+    for (size_t i = 0; i < whole; i += STEP) measure_step(w, start + i, STEP, &above, &below);
+    if (whole < w.size) measure_step(w, start + whole, w.size - whole, &above, &below);
+    *positive = fold_signed(above), *negative = fold_unsigned(below);
+}
+
 INLINE void encode_step(work w, size_t index, size_t count, vec scale, vec inverse, vec zero_point) {
     vec x[VECTORS];
     load_step(w, index, count, x);
@@ -142,10 +157,9 @@ INLINE int run_rows(work w, size_t first, size_t count) {
     size_t whole = w.size - w.size % STEP, ahead = count * w.size * w.width;
     for (size_t g = 0; g < count; g++) {
         size_t start = (first + g) * w.size;
-        vec positive = splat(0.0f), negative = splat(0.0f);
-        for (size_t i = 0; i < whole; i += STEP) measure_step(w, start + i, STEP, &positive, &negative);
-        if (whole < w.size) measure_step(w, start + whole, w.size - whole, &positive, &negative);
-        if (!fit(w, first + g, start, fold_signed(positive), fold_unsigned(negative), scales + g, zeros + g)) return 0;
+        uint32_t positive, negative;
+        measure_group(w, start, &positive, &negative);
+        if (!fit(w, first + g, start, positive, negative, scales + g, zeros + g)) return 0;
     }
     for (size_t g = 0; g < count; g++) {
         size_t start = (first + g) * w.size;
@@ -218,6 +232,7 @@ INLINE int run_typed(work w, int dtype, size_t outer, size_t part, size_t parts)
     if (w.decompresses || w.invert_scale) return run_share(w, outer, part, parts);
     w.decompresses = w.invert_scale = 0;
     if (w.bits == 8) return w.bits = 8, run_share(w, outer, part, parts);
+    if (!w.symmetric && w.fits_scale) return w.bits = 4, w.symmetric = 0, w.fits_scale = 1, run_share(w, outer, part, parts);
     return w.bits = 4, run_share(w, outer, part, parts);
 }
 
