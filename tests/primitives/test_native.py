@@ -106,7 +106,7 @@ def test_the_sanitizers_find_nothing(tmp_path):
 
 def test_only_one_header_knows_the_compiler():
     of_one_compiler = re.compile(r"\b__\w+|\b_[A-Z]\w+|#\s*pragma|\btypeof\b")
-    intrinsic = re.compile(r"__m\d+i?|_MM_\w+")
+    intrinsic = re.compile(r"__m\d+i?|_(MM|CMP)_\w+")
     files = [file for file in (ROOT / "primitives/csrc").rglob("*.[ch]") if file.name != "compiler.h"]
     words = {word for file in files for word in of_one_compiler.findall(file.read_text())}
     assert "__m512" in words

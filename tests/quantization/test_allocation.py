@@ -161,6 +161,7 @@ def test_max_kl_holds_on_other_text_and_leaves_little_room(exported, limit):
     assert found.predictions.kl == pytest.approx(limit, rel=0.3)
 
 
+@pytest.mark.filterwarnings("ignore:Steps that did not help")  # on white noise, GPTQ gains or loses by chance
 def test_max_kl_is_tightened_when_the_estimates_are_far_too_kind(monkeypatch):
     monkeypatch.setattr("wcompress.quantization.allocation.losses._GPTQ_SHARE", 1e-3)
     model = branches()

@@ -66,6 +66,14 @@ def test_a_decoder_with_a_cache_gives_its_logits_for_each_batch(exported, output
     assert (len(shares) > 8, sum(shares)) == (True, pytest.approx(1))
 
 
+def test_a_constant_is_a_weight_in_one_segment_though_another_needs_its_values():
+    x, shared = parameter(16, 128), weight(gaussian(128))
+    first, second = (weight(gaussian(128, 128, seed=seed)) for seed in range(2))
+    model = ov.Model([op.prelu(op.matmul(op.matmul(x * shared, first, False, True), second, False, True), shared)], [x])
+    ((output,),) = stepwise.outputs_for_few_tokens(model, [{"x": inputs_for(model)[0]}])
+    assert relative_error(output, run(model)[0]) < 1e-4
+
+
 def test_blocks_share_a_compiled_segment_only_if_their_weights_are_all_that_differs(monkeypatch):
     x = start = parameter(16, 128)
     for index, (factor, axis) in enumerate([(2, 1)] * 5 + [(3, 1), (2, 0)]):

@@ -4,7 +4,7 @@ On a few tokens, compiling a segment and laying out its weights take several tim
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..ir.deferred import materialized
-from ..ir.nodes import BODY_OWNERS, sizes_of, type_name
+from ..ir.nodes import BODY_OWNERS, consumers, sizes_of, type_name
 from ..primitives.matmul import kernels
 from .operands import LEAST_VALUES, Value, stored_operand
 from .runner import compiled_request, runtime_errors
@@ -147,12 +147,13 @@ def _form_of(model: ov.Model) -> _Form | None:
     """None if it has a large constant that is no weight, or a node whose attributes do not say all that it does."""
     places = {parameter.get_instance_id(): -index for index, parameter in enumerate(model.get_parameters(), 1)}
     nodes, weights = list[Hashable](), []
-    for node in model.get_ordered_ops():
+    own_nodes = {node.get_instance_id(): node for node in model.get_ordered_ops()}
+    for node in own_nodes.values():
         if (kind := node.get_type_name()) in BODY_OWNERS:
             return None
         place = places.setdefault(node.get_instance_id(), len(nodes))
         if kind == "Constant":
-            is_weight = _is_weight(node)
+            is_weight = _is_weight(node, own_nodes)
             if not is_weight and node.get_byte_size() > _MOST_KEY_BYTES:
                 return None
             weights += [node] * is_weight
@@ -167,10 +168,12 @@ def _form_of(model: ov.Model) -> _Form | None:
     return _Form((*nodes, *order), weights)
 
 
-def _is_weight(constant: ov.Node) -> bool:
+def _is_weight(constant: ov.Node, own_nodes: Container[int]) -> bool:
+    """Other segments may read it too. They do not count, since a clone of this one would not have them."""
     if constant.get_byte_size() < _LEAST_BYTES or type_name(constant) not in _INPUT_TYPES:
         return False
-    return all(port.get_node().get_type_name() in _NEED_NO_CONSTANT for port in constant.output(0).get_target_inputs())
+    readers = (node for node in consumers(constant) if node.get_instance_id() in own_nodes)
+    return all(node.get_type_name() in _NEED_NO_CONSTANT for node in readers)
 
 
 def _with_inputs(model: ov.Model) -> ov.Model:

@@ -26,7 +26,7 @@ from .rotation import rotated_groups
 _MOST_ERROR, _MOST_ERROR_WITH_OUTLIER = 1.0, {False: 0.8, True: 2 / 3}  # by whether GPTQ ran, which moves more
 _NEGLIGIBLE = 1e-7  # an error that f32 alone may cause
 _ROWS = 16
-_FEW_TOKENS = 256  # for a large decoder with no outlier, where the gain is several times the noise
+_LARGE_VALUES, _FEW_TOKENS = 100_000_000, 256  # in such a model, with no outlier, the gain is several times the noise
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def harm_done(
     outlier = next(filter(peaks.has_outlier, solution.weights), None)
     if outlier is None and not method.gptq and not always:
         return None
-    tokens = most_judged_tokens(target.weights) if always or outlier else _FEW_TOKENS
+    is_clear = not (always or outlier) and sum(weight.count for weight in solution.weights) > _LARGE_VALUES
+    tokens = _FEW_TOKENS if is_clear else most_judged_tokens(target.weights)
     share = _error_share(target, engine, observers, solution, usual, tokens)
     most = _MOST_ERROR if outlier is None else _MOST_ERROR_WITH_OUTLIER[method.gptq]
     return None if share <= most else Harm(share, outlier)
