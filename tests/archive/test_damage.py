@@ -7,9 +7,6 @@ import shutil
 import struct
 import subprocess
 import sys
-import sysconfig
-import tomllib
-from pathlib import Path
 
 import pytest
 import zstandard
@@ -17,9 +14,9 @@ import zstandard
 import wcompress
 from wcompress import WcompressError
 
+from ..sanitizers import ROOT, needs_sanitizers, sanitized
 from .fuzz import GOLDEN, parts_of, sealed
 
-ROOT = Path(__file__).parents[2]
 GOOD = GOLDEN.read_bytes()
 
 
@@ -116,18 +113,11 @@ def test_zero_points_must_be_where_the_index_says(refused, field, value):
     refused(sealed(chunks, index), f"Chunk {number} of openvino_model.bin has no zero points where it says")
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
+@needs_sanitizers
 def test_fuzzing_under_the_sanitizers_finds_nothing(tmp_path):
-    extensions = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["ext-modules"]
-    sources = next(extension["sources"] for extension in extensions if extension["name"].endswith("._coders"))
-    library = tmp_path / "_coders.so"
-    flags = ["-O1", "-g", "-Wall", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fPIC"]
-    include = f"-I{sysconfig.get_path('include')}"
-    subprocess.run(["gcc", *flags, "-shared", include, *sources, "-o", library], cwd=ROOT, check=True)
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    variables = {"LD_PRELOAD": runtime, "PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0"}
+    environment, library = sanitized("_coders", tmp_path), tmp_path / "_coders.so"
     command = [sys.executable, "-m", "tests.archive.fuzz", os.environ.get("FUZZ_RUNS", "1000"), "0", library]
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     print(done.stdout)
     outcomes = json.loads(done.stdout)

@@ -2,14 +2,9 @@
 
 import contextlib
 import math
-import os
-import shutil
 import subprocess
 import sys
-import sysconfig
-import tomllib
 from fractions import Fraction
-from pathlib import Path
 from unittest import mock
 
 import ml_dtypes
@@ -24,7 +19,8 @@ from wcompress.primitives.codecs import ErrorBounded, Grouped, Offload, SmaQ, na
 from wcompress.primitives.codecs.kernels import Coding
 from wcompress.primitives.codecs.torch import TorchKernels
 
-ROOT = Path(__file__).parents[2]
+from ..sanitizers import needs_sanitizers, sanitized
+
 DTYPES = (np.float32, np.float16, ml_dtypes.bfloat16)
 
 
@@ -300,13 +296,7 @@ for n in [*range(70), 1023, 1025, 5000]:
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
+@needs_sanitizers
 def test_the_sanitizers_find_nothing(tmp_path):
-    modules = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["ext-modules"]
-    sources = next(module["sources"] for module in modules if module["name"].endswith("_codec_kernels"))
-    flags = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-Wall", "-Werror"]
-    command = ["gcc", "-shared", "-fPIC", *flags, "-I", sysconfig.get_path("include"), *sources, "-lm"]
-    subprocess.run([*command, "-o", tmp_path / "_codec_kernels.so"], cwd=ROOT, check=True)
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
-    subprocess.run([sys.executable, "-S", "-c", EXERCISE], cwd=tmp_path, env=os.environ | variables, check=True)
+    environment = sanitized("_codec_kernels", tmp_path)
+    subprocess.run([sys.executable, "-S", "-c", EXERCISE], cwd=tmp_path, env=environment, check=True)

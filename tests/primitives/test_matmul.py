@@ -1,5 +1,8 @@
 """Products in 16-bit integers are as near to the true ones as f16's would be, in any layout and at any size."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -8,6 +11,8 @@ from hypothesis import strategies as st
 from wcompress.primitives import matmul
 from wcompress.primitives.arrays import FLOAT_TYPES
 from wcompress.primitives.matmul import Codes, Packed, add_square, product
+
+from ..sanitizers import needs_sanitizers, sanitized
 
 pytestmark = pytest.mark.windows
 with_the_kernel = pytest.mark.skipif(matmul.kernels() is None, reason="the kernel needs AVX2")
@@ -115,3 +120,27 @@ def test_the_kernel_refuses_buffers_that_do_not_fit():
     ]:
         with pytest.raises(ValueError, match="wrong shape or type"):
             call(*arguments)
+
+
+EXERCISE = """
+import itertools
+import numpy as np
+import _products
+from wcompress.primitives import matmul
+
+matmul.kernels = lambda: _products
+sizes, rng = [1, 7, 16, 17, 130, 513], np.random.default_rng(0)
+for height, width, depth, order, dtype in itertools.product(sizes, sizes, sizes, "CF", matmul.FLOAT_TYPES):
+    left, right = (rng.random((rows, depth)).astype(dtype, order) for rows in (height, width))
+    found = matmul.product(left, right, np.zeros((height, width), np.float32))
+    assert np.allclose(found, left.astype(float) @ right.astype(float).T, rtol=1e-2, atol=1e-3)
+for bits, grid in itertools.product([4, 8], [np.ones((3, 1)), np.ones((3, 5))]):
+    assert not matmul.Codes(np.zeros((3, 10 * bits), np.uint8), bits, True, grid, 0 * grid)[:].any()
+"""
+
+
+@with_the_kernel
+@needs_sanitizers
+@pytest.mark.slow
+def test_the_sanitizers_find_nothing(tmp_path):
+    subprocess.run([sys.executable, "-c", EXERCISE], cwd=tmp_path, env=sanitized("_products", tmp_path), check=True)
