@@ -17,14 +17,14 @@ def lines_of(monkeypatch, capsys):
     monkeypatch.setattr(terminal, "_QUIET_SECONDS", 10)
     monkeypatch.setattr(terminal, "_stretch", terminal._Stretch())
 
-    def run(*stages):
+    def run(*stages, preparing=0):
         now = 0
         for label, seconds, total in stages:
             stage = terminal._Stage(label, total, now) if label else None
             for _ in range(seconds):
                 now += 1
                 if stage:
-                    stage.advance(1)
+                    stage.advance(now > preparing)
                     stage.look(now)
         out, err = capsys.readouterr()
         assert out == ""
@@ -50,6 +50,11 @@ def test_long_work_says_each_stage_and_a_line_a_minute(lines_of):
         "Writing: 50%, about 1 s left",
         "Timing: begun",
     ]
+
+
+def test_the_time_left_does_not_count_a_long_preparation(lines_of):
+    lines = lines_of(("Refining", 400, 100), preparing=300)
+    assert lines[-2:] == ["Refining: 10%, about 90 s left", "Refining: 70%, about 30 s left"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--quiet"]])

@@ -67,6 +67,7 @@ _stretch = _Stretch()
 class _Stage:
     def __init__(self, label: str, total: float, now: float) -> None:
         self._label, self._total, self._done, self._began = label, total, 0.0, now
+        self._first: tuple[float, float] | None = None  # the time and the share, when some was first seen to be done
         _stretch.goes_on(now)
 
     def advance(self, amount: float) -> None:
@@ -74,12 +75,19 @@ class _Stage:
 
     def look(self, now: float) -> None:
         spent, share = now - self._began, self._done / self._total if self._total else 0
-        is_telling = 0 < share < 1 and (share >= _TELLING_SHARE or spent >= _SECONDS_BETWEEN_LINES)
+        seconds = self._seconds_left(now, share) if 0 < share < 1 else None
+        is_telling = seconds is not None and (share >= _TELLING_SHARE or spent >= _SECONDS_BETWEEN_LINES)
         _stretch.goes_on(now, is_at_work=True)
         if (is_telling or not self._total or spent >= _QUIET_SECONDS) and _stretch.is_due(self._label, now):
-            left = f"{share:.0%}, about {_duration_text(spent * (1 / share - 1))} left" if is_telling else None
+            left = f"{share:.0%}, about {_duration_text(seconds)} left" if is_telling and seconds else None
             so_far = f"at work for {_duration_text(spent)}" if spent >= _QUIET_SECONDS else "begun"
             _say(f"{self._label}: {left or so_far}")
+
+    def _seconds_left(self, now: float, share: float) -> float | None:
+        """A long wait for the first step is taken to be preparation, which does not come again."""
+        self._first = self._first or (now, share)
+        since, before = self._first if self._first[0] - self._began > _QUIET_SECONDS else (self._began, 0.0)
+        return (now - since) * (1 - share) / (share - before) if share > before else None
 
 
 @contextmanager
