@@ -213,6 +213,16 @@ def test_a_large_model_samples_its_text_in_int8(cli_json, exported, tmp_path, mo
     assert ["int8" in precision for precision in compiled[0]] == [True]
 
 
+def test_fewer_texts_are_sampled_at_once_where_their_cache_would_be_large(cli_json, exported, tmp_path, monkeypatch):
+    config, rows, step = hf.AutoConfig.from_pretrained(exported("qwen3")), set(), inputs.LanguageModel.step
+    for_a_token = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    monkeypatch.setattr(inputs, "most_cached_values", lambda _: 10 * 16 * for_a_token)
+    monkeypatch.setattr(inputs.LanguageModel, "step", lambda self, ids: rows.add(len(ids)) or step(self, ids))
+    options = "--mode", "int4_asym", "--group-size", 32, "--effort", "best", "--samples", 24, "--tokens", 16
+    assert cli_json("compress", exported("qwen3"), "-o", tmp_path / "out", *options)["calibration"].endswith("sampled")
+    assert rows == {10, 4}
+
+
 def test_without_room_to_sample_text_a_dataset_is_used_alone(cli, exported, tmp_path, monkeypatch):
     monkeypatch.setattr(needs, "for_sampling", lambda _: needs.MemoryEstimate(5e9, "Sampling", "give a --dataset"))
     command = "compress", exported("qwen3"), "-o", tmp_path / "out", *BEST, "--max-memory", "2GB"

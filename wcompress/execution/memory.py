@@ -114,10 +114,16 @@ def for_gradients(weights: Sequence[WeightInfo], groups: Sequence[SharedInput]) 
     return MemoryEstimate(_base(weights, True) + max(segment, head), "The backward pass", "")
 
 
+def most_cached_values(weights: Sequence[WeightInfo]) -> int:
+    """In the key-value cache, while text is sampled. Unbounded, it may outgrow the weights."""
+    return max(1 << 28, sum(weight.count for weight in weights) // 6)
+
+
 def for_sampling(weights: Sequence[WeightInfo]) -> MemoryEstimate:
-    """The whole model as float32, or in int8 beside the runtime's copy of that."""
+    """The whole model as float32, or in int8 beside the runtime's copy of that and the cache."""
     count = sum(weight.count for weight in weights)
-    size = _base(weights, True) + (2.1 * count if count > MOST_FLOAT_VALUES else 4.5 * count + _compiled(weights))
+    in_int8 = 2.3 * count + 1.5 * most_cached_values(weights)
+    size = _base(weights, True) + (in_int8 if count > MOST_FLOAT_VALUES else 4.5 * count + _compiled(weights))
     return MemoryEstimate(size, "Sampling text from the whole model", "lower the effort, or give a decoder a `dataset`")
 
 

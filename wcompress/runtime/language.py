@@ -1,5 +1,6 @@
 """Causal, encoder-decoder and vision-language models behind one interface: tokens in, next-token logits out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +103,12 @@ class LanguageModel:
     def step(self, ids: Ids) -> Logits:
         """The logits after each of these further tokens, valid until the next step."""
         return self._runner(self._roles.decoder)(self.next_feeds(ids))[0][:, -ids.shape[1] :]
+
+    def cached_values(self) -> int:
+        """That its state holds for each token."""
+        states = (node for node in self._parts[self._roles.decoder].get_ops() if node.get_type_name() == "ReadValue")
+        ports = [node.output(0) for node in states if node.get_output_partial_shape(0).rank.is_static]
+        return sum(math.prod(shape_of(port, 1, 2)) - math.prod(shape_of(port, 1, 1)) for port in ports)
 
     def vocabulary_size(self) -> int:
         return shape_of(self._parts[self._roles.decoder].output(0), 1, 2)[-1]

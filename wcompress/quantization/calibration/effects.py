@@ -105,6 +105,7 @@ def effects(
     trials: Sequence[Collection[WeightInfo]],
     weights: tuple[Callable[[WeightInfo], Matrix], Callable[[WeightInfo], Matrix]],
     repeats: Repeats,
+    release: Callable[[WeightInfo], None],
 ) -> list[float | None]:
     """For each trial, how far the output moves when its weights are the second of `weights` in place of the first.
 
@@ -135,5 +136,7 @@ def effects(
                     found[trial] = distance(ending.output(tensors.pop(key_of(last))))
                 forget(tensors, uses, index)
             forget(exact, uses, index)
+            for key in keys:
+                release(infos[key])
             advance(1)
     return found

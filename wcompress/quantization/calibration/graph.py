@@ -241,9 +241,8 @@ class GraphObserver:
             (decoder,) = probes.keys() - {encoder}
             ending = effects.Ending(parts[decoder], probes[decoder], Runner(parts[decoder]))
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
-        return effects.effects(
-            copy, stops, feeds, ending, trials, (partial(matrix_of, self._target), rounded), self._repeats
-        )
+        weights = partial(matrix_of, self._target), rounded
+        return effects.effects(copy, stops, feeds, ending, trials, weights, self._repeats, self._target.release)
 
     def _release(self, groups: Sequence[SharedInput]) -> None:
         """A segment reads the weights that were observed in the one before."""

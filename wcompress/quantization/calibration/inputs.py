@@ -13,7 +13,7 @@ from ...data.dataset import Data
 from ...data.media import Feeds
 from ...data.tokens import Ids
 from ...data.variety import warn_if_alike, warns_if_poor
-from ...execution.memory import MOST_FLOAT_VALUES
+from ...execution.memory import MOST_FLOAT_VALUES, most_cached_values
 from ...execution.recall import Recall
 from ...execution.resources import Resources
 from ...frameworks.openvino.target import GraphTarget
@@ -47,6 +47,7 @@ def inputs_for(
         return recorded
     is_large = sum(weight.count for weight in target.weights) > MOST_FLOAT_VALUES
     parts = (_in_int8(target) if is_large and samples_text(target, data, size) else target).parts
+    size = replace(size, most_cached_values=most_cached_values(target.weights))
     return _chosen(LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code), data, size, recall)
 
 
@@ -115,7 +116,7 @@ def _for_decoder(loaded: LoadedModel, roles: Roles, data: Data | None, size: Cal
     if data is not None and data.kind == "inputs":
         given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, size.count(data, 1))))
     length = window_length(loaded, size.tokens, size.usual_length(data))
-    text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, recall)
+    text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, recall, model.cached_values())
     name = token_input(decoder)
     source, windows = text.windows(data, [feeds[name] for feeds in given if name], model)
     return Inputs(source, {roles.decoder: given + [model.decoder_feeds(ids) for ids in batched(windows)]})

@@ -21,7 +21,7 @@ _THOROUGH_TOKENS = 16384  # GPTQ needs many more tokens than a layer has inputs
 _HELD_OUT_TOKENS = 4096
 _SAMPLED_SHARE = 0.25  # of the user's tokens, added as the model's own so that GPTQ does not overfit their kind
 BATCH_TOKENS = 1024
-_SAMPLED_TOGETHER = 64
+_SAMPLED_TOGETHER = 8, 64  # the fewest and the most
 _MIXED_LENGTH = 96  # many short texts are sampled in fewer steps than a few long ones
 _PROMPT_TOKENS = 6
 _SAMPLED, _RANDOM = "text that the model sampled", "random token ids"
@@ -37,6 +37,7 @@ class CalibrationSize:
     short_length: int | None = None  # in place of the usual one
     items: int = 128  # of a dataset that is not text, as in NNCF
     allocates: bool = False  # telling which weights matter takes longer texts than telling which channels do
+    most_cached_values: int = 0  # while text is sampled
 
     @property
     def purpose(self) -> str:
@@ -69,6 +70,7 @@ class TokenSource:
     length: int
     size: CalibrationSize
     recall: Recall
+    cached_values: int = 0  # for each token, if that is known
 
     def windows(self, data: Data | None, given: list[Ids], model: Generator | None) -> tuple[str, list[Ids]]:
         """What was used, and its windows. `given` are the token ids in a dataset of ready inputs."""
@@ -107,7 +109,9 @@ class TokenSource:
 
     def _sampled(self, model: Generator, count: int, length: int, rng: np.random.Generator) -> tuple[str, list[Ids]]:
         prompts, seed = self._prompts(count, rng), int(self.size.held_out)
-        written = self.recall((prompts, length, seed), list[list[int]], partial(_written, model, prompts, length, seed))
+        room = self.size.most_cached_values // (self.cached_values * length) if self.cached_values else count
+        causes = prompts, length, seed, int(np.clip(room, *_SAMPLED_TOGETHER))
+        written = self.recall(causes, list[list[int]], partial(_written, model, *causes))
         windows = list(np.array(written, np.int64))
         varied = [window for window in windows if not is_looping(window)]
         if 2 * len(varied) >= count:
@@ -130,12 +134,12 @@ class TokenSource:
         return np.array([openings[index % len(openings)] for index in range(count)], np.int64)
 
 
-def _written(model: Generator, prompts: Ids, length: int, seed: int) -> list[list[int]]:
+def _written(model: Generator, prompts: Ids, length: int, seed: int, together: int) -> list[list[int]]:
     windows, rng = [], np.random.default_rng(seed)
     with progress("Sampling text", len(prompts) * length) as advance:
-        for start in range(0, len(prompts), _SAMPLED_TOGETHER):
+        for start in range(0, len(prompts), together):
             model.start()
-            windows += sample(model.step, prompts[start : start + _SAMPLED_TOGETHER], length, rng, advance).tolist()
+            windows += sample(model.step, prompts[start : start + together], length, rng, advance).tolist()
     return windows
 
 

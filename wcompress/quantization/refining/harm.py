@@ -106,8 +106,6 @@ def _error_share(
         (after,), (before,) = (observer.effects([weights], rounded, tokens, _ROWS) for rounded in (careful, plain))
         if after is not None and before is not None and math.isfinite(before):
             left, plainly_left = left + (after if math.isfinite(after) else math.inf), plainly_left + before
-        for info in weights:
-            target.release(info)
     return left / plainly_left
 
 
