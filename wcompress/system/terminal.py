@@ -76,12 +76,12 @@ class _Stage:
     def look(self, now: float) -> None:
         spent, share = now - self._began, self._done / self._total if self._total else 0
         seconds = self._seconds_left(now, share) if 0 < share < 1 else None
-        is_telling = seconds is not None and (share >= _TELLING_SHARE or spent >= _SECONDS_BETWEEN_LINES)
+        is_telling = 0 < share < 1 and (share >= _TELLING_SHARE or spent >= _SECONDS_BETWEEN_LINES)
         _stretch.goes_on(now, is_at_work=True)
         if (is_telling or not self._total or spent >= _QUIET_SECONDS) and _stretch.is_due(self._label, now):
-            left = f"{share:.0%}, about {_duration_text(seconds)} left" if is_telling and seconds else None
             so_far = f"at work for {_duration_text(spent)}" if spent >= _QUIET_SECONDS else "begun"
-            _say(f"{self._label}: {left or so_far}")
+            left = so_far if seconds is None else f"about {_duration_text(seconds)} left"
+            _say(f"{self._label}: {share:.0%}, {left}" if is_telling else f"{self._label}: {so_far}")
 
     def _seconds_left(self, now: float, share: float) -> float | None:
         """A long wait for the first step is taken to be preparation, which does not come again."""
