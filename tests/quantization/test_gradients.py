@@ -118,7 +118,7 @@ def test_allocation_runs_the_model_for_no_single_weight(monkeypatch):
 @pytest.mark.filterwarnings("ignore:The result takes")
 def test_three_bits_are_on_the_menu_only_where_the_runtime_keeps_them():
     model, is_kept = branches(), not as_the_runtime_reads(FORMATS["int3_asym"]).split_planes
-    report = report_of(model, bits=3.2, dataset=DATA)
+    report = report_of(model, bits=3.4, dataset=DATA)
     assert ("int3_asym" in {record.mode for record in report.weights}) == is_kept
     assert ("u3" in runtime_weight_types(model)) == is_kept
     assert ("This model needs OpenVINO 2026.5 and later" in " ".join(report.notes)) == is_kept
