@@ -6,19 +6,25 @@ import numpy as np
 
 from .stats import Matrix, Stats
 
-_POWER = 0.15  # of an input's energy. A quarter would be best if a group's scale did not follow its largest value.
+# Of an input's energy. A quarter would always be best if a group's scale did not follow its largest value.
+_POWER, _FULL_POWER = 0.15, 0.25
 _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
 
 
-def balancing_factors(weights: Sequence[Matrix], stats: Stats | None, pivots: Matrix | None = None) -> Matrix:
+def balancing_factors(
+    weights: Sequence[Matrix], stats: Stats | None, pivots: Matrix | None = None, fully: bool = False
+) -> Matrix:
     """What to multiply each input's weights by, and so to divide that input by. Weights are `[outputs, inputs]`.
 
     Under GPTQ the other inputs make up for most of a loud one's error. Its `pivots` say what is left to matter.
+    With `fully`, the factors follow the inputs' whole energy, and more closely.
     """
     spread = np.array([_column_energy(weight) for weight in weights], np.float64).sum(0) / sum(map(len, weights))
     # With no data, the weights' own spread is a guess at importance too, so it counts for more.
     factors = _floored(spread) ** (-0.375 if stats is None else -0.25)
-    if stats is not None:
+    if stats is not None and fully:
+        factors *= _floored(stats.energy) ** _FULL_POWER
+    elif stats is not None:
         factors *= _floored(stats.energy if pivots is None else pivots) ** _POWER
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
     if stats is not None:  # no input may grow past the largest that there was

@@ -35,6 +35,7 @@ class Method:
     rotate: bool = False
     adapter_rank: int = 0
     gradients: bool = False  # GPTQ goes by what a backward pass says of each layer's outputs
+    balances_fully: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -69,7 +70,7 @@ def choose_factors(
     If these are only some of the rows, `peak` is the size of the largest value in all.
     """
     pivots = curvature.importance if curvature else None
-    factors = balancing_factors(weights, stats, pivots)
+    factors = balancing_factors(weights, stats, pivots, method.balances_fully)
     if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
         return None
     errors, judges = np.zeros(2), [Judge(len(factors), each, stats, pivots=pivots) for each in (None, factors)]

@@ -103,9 +103,8 @@ class Estimator:
     def _factors(self, group: SharedInput, stats: Stats | None) -> Matrix | None:
         if not (self.method.balance and group.rescalable and self.metric is None):
             return None
-        return balancing_factors(
-            [trial_rows(rows_of(self.target, weight), 256).astype(np.float32) for weight in group.weights], stats
-        )
+        rows = [trial_rows(rows_of(self.target, weight), 256).astype(np.float32) for weight in group.weights]
+        return balancing_factors(rows, stats, fully=self.method.balances_fully)
 
     def _errors(
         self, weight: WeightInfo, options: Sequence[Scheme | None], factors: Matrix | None, stats: Stats | None

@@ -86,6 +86,8 @@ class Calibration:
     @cached_property
     def inputs(self) -> Inputs | None:
         inputs = self._read(self._data, self.size)
+        if self.effort.method.balance and not self._is_decoder:  # milder factors have been seen to help only decoders
+            self.effort = replace(self.effort, method=replace(self.effort.method, balances_fully=True))
         keeps = self.size.allocates and sum(w.reduction for w in self._target.weights) <= _MOST_KEPT_INPUTS
         return inputs and replace(inputs, device=self._device, in_kl=self._holds_out, surveyed={} if keeps else None)
 

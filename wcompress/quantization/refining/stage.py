@@ -42,10 +42,10 @@ class RefiningStage:
         self, resources: Resources, schemes: Mapping[WeightInfo, Scheme], store: DiskWeightStore | None
     ) -> Solution:
         """The weights that can be rounded better than min/max does."""
-
-        effort, proves = self._calibration.effort, self._calibration.proves_gain
+        proves = self._calibration.proves_gain
 
         def refined(observers: Sequence[Observer]) -> Solution:
+            effort = self._calibration.effort  # which is settled once the inputs are read
             parts = {each.part for each in observers if each.has_data}
             if effort.method.gptq and not self._calibration.has_failed and not parts:
                 message = "GPTQ is left out: this model takes no tokens, so it needs a dataset."
