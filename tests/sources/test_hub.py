@@ -128,7 +128,7 @@ def test_a_long_download_says_how_far_it_is(hub, monkeypatch, capsys):
     hub.add("owner/large", {"model.safetensors": bytes(2_000_000)})
     hub.pause = 0.5
     Repository.open("owner/large", None).fetch_weights(["model.safetensors"])
-    assert re.search(r"wcompress: Downloading owner/large \(2.0 MB\): \d+%, ", capsys.readouterr().err)
+    assert re.search(r"wcompress: Downloading owner/large \(2.0 MB\): \d+%, about \d+ s left", capsys.readouterr().err)
 
 
 def test_a_gguf_file_is_named_after_its_repository(hub, compress):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 _QUIET_SECONDS = 10.0  # work that ends sooner prints no line, and a pause this long ends a stretch of work
+_PREPARATION_SECONDS = 10.0
 _SECONDS_BETWEEN_LINES = 60.0  # of one stage
 _LOOKS_EVERY_SECONDS = 1.0
 _TELLING_SHARE = 0.03  # before that, setting up weighs too much in the time left
@@ -86,7 +87,7 @@ class _Stage:
     def _seconds_left(self, now: float, share: float) -> float | None:
         """A long wait for the first step is taken to be preparation, which does not come again."""
         self._first = self._first or (now, share)
-        since, before = self._first if self._first[0] - self._began > _QUIET_SECONDS else (self._began, 0.0)
+        since, before = self._first if self._first[0] - self._began > _PREPARATION_SECONDS else (self._began, 0.0)
         return (now - since) * (1 - share) / (share - before) if share > before else None
 
 
