@@ -22,7 +22,7 @@ class SharedInput:
     """Weights that multiply the same input, and so share its statistics and its balancing factors."""
 
     weights: tuple[WeightInfo, ...]
-    rescalable: bool  # nothing else reads them, so their columns may be scaled
+    rescalable: bool  # their columns may be scaled, since every reader can make up for it
     foldable: bool = False  # the factors can go into what produces the input, at no cost
     experts: int = 1  # how many equal slices of the rows each have an input of their own
 

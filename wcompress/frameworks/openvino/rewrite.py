@@ -61,15 +61,13 @@ def can_fold(fold: Fold | None, factors: Matrix, solution: Solution) -> bool:
 
 
 def balance(editor: Editor, tap: Tap, fold: Fold | None, factors: Matrix, solution: Solution) -> list[Transform]:
-    """Divides the tap by `factors`. A fold into an earlier weight's rows changes that weight in `solution`."""
+    """Divides the tap and its lookups by `factors`. A fold into an earlier weight's rows changes it in `solution`."""
     transforms = [Transform.scaling(_layers(tap), "input", factors)]
+    name = f"{next(iter(tap.uses)).name}/balance"
+    for index, lookup in enumerate(tap.lookups):
+        _divide(editor, readers_of(lookup.output(0)), factors, f"{name}/lookup_{index}")
     if fold is None:
-        source = tap.ports[0].get_source_output()
-        name = f"{next(iter(tap.uses)).name}/balance"
-        inverse = named_constant(
-            (1 / factors).reshape(-1, *[1] * (-1 - tap.axis)), type_name(source), f"{name}/factors"
-        )
-        editor.move_all(tap.ports, opset.multiply(source, inverse, name=name))
+        _divide(editor, tap.ports, factors.reshape(-1, *[1] * (-1 - tap.axis)), name)
         return transforms
     for port in fold.constants:
         editor.set_constant(port, values_at(port) / factors)
@@ -80,6 +78,12 @@ def balance(editor: Editor, tap: Tap, fold: Fold | None, factors: Matrix, soluti
         layers = [layer.name for layer in fold.rows.operations[1:]]
         transforms.append(Transform.scaling(layers, "output", np.reciprocal(factors)))
     return transforms
+
+
+def _divide(editor: Editor, ports: Sequence[ov.Input], factors: Matrix, name: str) -> None:
+    source = ports[0].get_source_output()
+    inverse = named_constant(1 / factors, type_name(source), f"{name}/factors")
+    editor.move_all(ports, opset.multiply(source, inverse, name=name))
 
 
 def _rows_divided(quantized: Quantized, factors: Matrix) -> Quantized | None:

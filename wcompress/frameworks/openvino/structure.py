@@ -37,9 +37,8 @@ class Structure:
 
     def _shared_input(self, tap: Tap) -> SharedInput:
         # A Multiply before experts would break the pattern by which the runtime runs only those that are chosen.
-        return SharedInput(
-            tuple(tap.uses), tap.exclusive and tap.experts == 1, self._folds[tap] is not None, tap.experts
-        )
+        rescalable = (tap.exclusive or bool(tap.lookups)) and tap.experts == 1
+        return SharedInput(tuple(tap.uses), rescalable, self._folds[tap] is not None and not tap.lookups, tap.experts)
 
     def takes_adapter(self, weight: WeightInfo) -> bool:
         return weight in self._linear

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import openvino as ov
@@ -20,6 +20,7 @@ class Tap:
     uses: dict[WeightInfo, Use]
     exclusive: bool  # these MatMuls are their weights' only consumers
     experts: int
+    lookups: tuple[ov.Node, ...] = ()  # of a tied head's rows, if they are all else that reads it
 
     @property
     def ports(self) -> list[ov.Input]:
@@ -50,8 +51,22 @@ def taps_of(model: ov.Model, anchors: Mapping[WeightInfo, Anchor]) -> list[Tap]:
         experts, exclusive = math.prod(weight.shape[:-2]), len(readers) == 1
         key = (key_of(source), axis, experts, exclusive or weight)
         shared[key][weight] = use
-        taps[key] = Tap(source, axis, shared[key], exclusive, experts)
+        taps[key] = Tap(source, axis, shared[key], exclusive, experts, _lookups(weight, use, readers, position))
     return sorted(taps.values(), key=lambda tap: position[tap.source.get_node().get_instance_id()])
+
+
+def _lookups(weight: WeightInfo, head: Use, readers: Sequence[Use], outer: Container[int]) -> tuple[ov.Node, ...]:
+    """Each gives whole rows to other nodes, so a Multiply behind it can undo any scaling of the columns."""
+    lookups = [use for use in readers if use is not head]
+
+    def gives_rows(use: Use) -> bool:
+        node = use.consumer
+        is_plain = node.get_type_name() == "Gather" and node.get_instance_id() in outer and not use.order
+        is_inner = all(port.get_node().get_type_name() != "Result" for port in readers_of(node.output(0)))
+        return is_plain and is_inner and (use.shape, use.axes) == (weight.shape, (1,))
+
+    is_tied = len(weight.shape) == 2 and (head.shape, head.axes) == (weight.shape, (1,)) and weight.axes == (1,)
+    return tuple(use.consumer for use in lookups) if is_tied and all(map(gives_rows, lookups)) else ()
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,30 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
-from ...algorithms.layer import Method, Rounded
+import numpy as np
+
+from ...algorithms.layer import Method, Rounded, trial_error
 from ...algorithms.stats import Stats
+from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
 from ...core.target import Target
-from ...core.weight import WeightInfo
+from ...core.weight import Role, WeightInfo
 from ...execution.executor import InOrder
 from ...execution.resources import Resources
 from ...primitives.blas import one_blas_thread
 from ...primitives.formats import Scheme
 from ...system.terminal import progress
+from ..calibration.matrices import rows_of
 from ..calibration.observer import Observer, SegmentCursor
 from .journal import Journal, ResumePoint
 from .peaks import Peaks
 from .results import Results
 from .tasks import PreparedGroup, rounding_tasks
+
+_WORTH_A_HEAD = 0.3  # share of min/max's error left, below which a head in int8 pays for its time
 
 
 class Refiner:
@@ -36,7 +43,10 @@ class Refiner:
         self._results, self._journal = Results(target, method, solution, journal), journal
         # Beside narrower weights, those in int8 have next to no error to win back.
         coarse = [weight for weight, scheme in schemes.items() if not scheme.format.is_int8]
-        self._worthwhile = {weight for weight in coarse or schemes if weight.layout(None).adjacent}
+        matrices = {weight for weight in schemes if weight.layout(None).adjacent}
+        self._worthwhile = matrices.intersection(coarse or schemes)
+        # A head's error reaches the output undiluted, and a few loud inputs may make even that of int8 count.
+        self._heads = {weight for weight in matrices - self._worthwhile if weight.role in (Role.HEAD, Role.EMBEDDING)}
         self._queue, self._peaks = InOrder(resources.executor), peaks
         self._advance: Callable[[float], object] = lambda count: None
 
@@ -58,7 +68,8 @@ class Refiner:
         self._results.warn(of_few_tokens)
 
     def _refine_part(self, observer: Observer) -> None:
-        groups = [g for g in observer.groups if g in self._results.rotated or self._worthwhile.intersection(g.weights)]
+        wanted = self._worthwhile | self._heads if observer.has_data else self._worthwhile
+        groups = [g for g in observer.groups if g in self._results.rotated or wanted.intersection(g.weights)]
         done = set(filter(self._resumed, groups))
         if len(done) == len(groups):
             return
@@ -73,11 +84,22 @@ class Refiner:
         else:
             observations = observer.survey(groups, full=False, cursor=cursor)
         for group, stats in observations:
-            self._submit(group, stats, observer.takes_adapter)
+            if not self._heads.issuperset(group.weights) or self._gains_much(group, stats[0]):
+                self._submit(group, stats, observer.takes_adapter)
             del stats  # a Hessian, which must not wait beside the next one
             if self._method.gptq:  # the next group's input depends on this one's result
                 self._queue.drain()
         self._queue.drain()
+
+    def _gains_much(self, group: SharedInput, stats: Stats | None) -> bool:
+        if stats is None or not stats.usable:
+            return False
+        rows = [trial_rows(rows_of(self._target, weight)).astype(np.float32) for weight in group.weights]
+        schemes = [self._schemes[weight] for weight in group.weights]
+        method = replace(self._method, balance=self._method.balance and group.rescalable)
+        careful = trial_error(self._resources.engine, rows, schemes, stats, method)
+        plain = trial_error(self._resources.engine, rows, schemes, replace(stats, hessian=None), Method())
+        return careful < _WORTH_A_HEAD * plain
 
     def _submit(
         self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
