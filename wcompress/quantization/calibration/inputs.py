@@ -31,6 +31,7 @@ from ..planner import draft_choices
 from ..request.recipe import Recipe
 from .observer import Inputs
 from .pictures import answered_pictures
+from .positions import with_positions_spread
 from .recording import record
 from .text import BATCH_TOKENS, PROBE_TOKENS, CalibrationSize, TokenSource, batched
 
@@ -119,7 +120,8 @@ def _for_decoder(loaded: LoadedModel, roles: Roles, data: Data | None, size: Cal
     text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, recall, model.cached_values())
     name = token_input(decoder)
     source, windows = text.windows(data, [feeds[name] for feeds in given if name], model)
-    return Inputs(source, {roles.decoder: given + [model.decoder_feeds(ids) for ids in batched(windows)]})
+    made = [model.decoder_feeds(ids) for ids in batched(windows)]
+    return Inputs(source, {roles.decoder: given + (made if size.held_out else with_positions_spread(decoder, made))})
 
 
 def _for_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: CalibrationSize) -> Inputs:
