@@ -6,8 +6,10 @@ import numpy as np
 
 from .stats import Matrix, Stats
 
-# Of an input's energy. A quarter would always be best if a group's scale did not follow its largest value.
-_POWER, _FULL_POWER = 0.15, 0.25
+# The powers of an input's importance and of its weights' energy. A quarter of each would be best if a group's scale
+# did not follow its largest value.
+_FULL_POWERS, _MILD_POWERS, _GPTQ_POWERS = (0.25, 0.25), (0.15, 0.25), (0.1, 0.35)
+_BLIND_POWER = 0.375  # with no data, the weights' own spread is a guess at importance too
 _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
 
 
@@ -20,12 +22,13 @@ def balancing_factors(
     With `fully`, the factors follow the inputs' whole energy, and more closely.
     """
     spread = np.array([_column_energy(weight) for weight in weights], np.float64).sum(0) / sum(map(len, weights))
-    # With no data, the weights' own spread is a guess at importance too, so it counts for more.
-    factors = _floored(spread) ** (-0.375 if stats is None else -0.25)
-    if stats is not None and fully:
-        factors *= _floored(stats.energy) ** _FULL_POWER
-    elif stats is not None:
-        factors *= _floored(stats.energy if pivots is None else pivots) ** _POWER
+    if stats is None:
+        factors = _floored(spread) ** -_BLIND_POWER
+    else:
+        importance, (up, down) = (stats.energy, _FULL_POWERS if fully else _MILD_POWERS)
+        if pivots is not None and not fully:
+            importance, (up, down) = pivots, _GPTQ_POWERS
+        factors = _floored(spread) ** -down * _floored(importance) ** up
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
     if stats is not None:  # no input may grow past the largest that there was
         factors = np.maximum(factors, stats.peak / stats.peak.max())

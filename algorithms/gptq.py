@@ -4,6 +4,7 @@ It is written in the LDL form of QuIP (Chee et al.), which needs one Cholesky fa
 beforehand, so the stored layout is the ordinary one. Weights here are `[inputs, outputs]`.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,8 +18,10 @@ from ..primitives.sweep import MAX_SWEPT, Sweep
 from .grid import Grid
 from .stats import Matrix
 
-_SHRINK = 0.1  # of the diagonal, added to it: correlations seen in one text overstate those in the next
+_SHRINK = 0.1  # of the diagonal, added to it: weak correlations seen in one text overstate those in the next
 _DAMPING = 0.01
+_COMMON_FACTORS, _INPUTS_FOR_A_FACTOR = 16, 32
+_POWER_STEPS, _LEAST_UNEXPLAINED = 4, 0.05
 _BLOCK = MAX_SWEPT
 _PANEL, _SMALL = 256, 2048
 
@@ -41,9 +44,8 @@ class Curvature:
         for start in range(0, len(order), _PANEL):
             damped[start : start + _PANEL] = hessian[order[start : start + _PANEL]].take(order, 1)
         # The fewer tokens there are for each input, the more of the correlations are noise.
-        extra = (
-            (shrink + len(order) / tokens) * diagonal[order] + _DAMPING * np.median(diagonal) + 1e-8 * diagonal.max()
-        )
+        extra = (shrink + len(order) / tokens) * diagonal[order] * _unexplained(damped)
+        extra += _DAMPING * np.median(diagonal) + 1e-8 * diagonal.max()
         for strength in (1, 10, 100):
             np.fill_diagonal(damped, diagonal[order] + strength * extra)
             try:
@@ -87,6 +89,17 @@ class Curvature:
     def _block_inverses(self) -> list[Matrix]:
         blocks = (self.feedback[at : at + _BLOCK, at : at + _BLOCK] for at in range(0, len(self.order), _BLOCK))
         return [np.linalg.inv(block + np.eye(len(block), dtype=np.float32)) for block in blocks]
+
+
+def _unexplained(hessian: Matrix) -> Matrix:
+    """The share of each input's energy that the few strongest common factors leave. Those hold in any text."""
+    sizes = np.sqrt(np.maximum(hessian.diagonal(), 1e-30))[:, None]
+    count = min(_COMMON_FACTORS, math.ceil(len(hessian) / _INPUTS_FOR_A_FACTOR))
+    pulled = np.random.default_rng(0).standard_normal((len(hessian), count), np.float32)
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(pulled)[0]
+        pulled = hessian @ (basis / sizes) / sizes
+    return np.asarray(np.clip(1 - np.einsum("jk,jk->j", pulled, basis), _LEAST_UNEXPLAINED, 1), np.float32)
 
 
 def _factored_from_the_end(matrix: Matrix) -> Matrix:
