@@ -14,12 +14,12 @@ from ..data.media import Feeds
 from ..primitives.errors import WcompressError
 from ..system.terminal import progress
 from .network import Chosen, Layer, Network, Streams
+from .views import further_views
 
 WIDEST = 8192  # values in a patch, or outputs: the moments of a wider layer would take gigabytes
 
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 32
 _PROBE_INPUTS, _GRADIENT_INPUTS, _SURVEY_INPUTS = 16, 48, 96
-_MIRRORED_BELOW = 512  # inputs
 _ROWS = 8192, 6  # at least, and for each value of a patch; twice as many for the fit itself
 _FIRST_REMAINS = 1 / 3  # of the first layer's effect, once the later ones make up for it; of the last's, all
 _PROBE_SHARE = 0.55  # of a layer's values, at the ranks that its effect is measured with
@@ -106,7 +106,7 @@ class DataFitter(WeightFitter):
         if not ranks:
             return Fit(output_error=0.0 if self._held_out else None)
         fit, importance = Fit(), self._importance
-        streams = self._network.streams(list(ranks), self._inputs + _mirrored(self._inputs))
+        streams = self._network.streams(list(ranks), self._inputs + further_views(self._inputs))
         for layer in _shown("Fitting to the data", ranks):
             if regression := self._regression(streams, layer, importance.get(layer), 2):
                 fit.factors[layer] = regression.fit(ranks[layer])
@@ -156,15 +156,6 @@ def sampled_rows(streams: Streams, layer: Layer, wanted: int) -> Rows:
     if not len(parts[0]) or not all(np.isfinite(part).all() for part in parts):
         raise WcompressError(f"On this data, {layer.weight.name} sees no values, or NaN or infinite ones.")
     return Rows(*parts)
-
-
-def _mirrored(inputs: Sequence[Feeds]) -> list[Feeds]:
-    """Images from left to right, where there are few. The original gives their targets, so no label can go wrong."""
-    images = [item for feeds in inputs for item in feeds.items() if len(feeds) == 1 and item[1].ndim == 4]
-    images = [(name, values) for name, values in images if 3 in (values.shape[1], values.shape[3])]
-    if sum(len(values) for _, values in images) >= _MIRRORED_BELOW:
-        return []
-    return [{name: np.flip(values, 3 if values.shape[1] == 3 else 2).copy()} for name, values in images]
 
 
 def _shown(label: str, layers: Mapping[Layer, object]) -> Iterator[Layer]:
