@@ -48,6 +48,7 @@ class ErrorShape:
 
     rows: _Matrix
     columns: _Matrix
+    left: float = 1.0  # of a product's cost, by careful rounding. A lookup gains nothing, so it counts as much more.
 
     def cost(self, gradients: _Matrix, inputs: _Matrix, experts: int, rng: np.random.Generator) -> float:
         """Both are `[..., tokens, channels]`. A sequence's tokens meet the same errors, so their effects add up."""
@@ -56,7 +57,7 @@ class ErrorShape:
         return float((np.square(pulls) @ self.columns).sum(dtype=float)) / _SKETCH
 
     def lookup_cost(self, gradients: _Matrix, ids: NDArray[Any]) -> float:
-        return float(((np.square(gradients) @ self.columns) * self.rows[ids]).sum(dtype=float))
+        return float(((np.square(gradients) @ self.columns) * self.rows[ids]).sum(dtype=float)) / self.left
 
 
 class TokenWeights:

@@ -228,8 +228,12 @@ class Allocator:
         def estimated(observers: Sequence[Observer]) -> list[list[float]]:
             inputs = calibration.inputs if any(observer.has_data for observer in observers) else None
             method = calibration.effort.method
+            # Rotation is decided once, which takes data, and every weight: a `ratio` leaves some out.
+            decides = inputs is not None and self.recipe.ratio == 1
+            probes = {weight: probe_scheme(weight) for weight in weights}
+            rotated = self.refining.rotated_groups(self.engine, observers, probes) if decides else {}
             estimator = Estimator(
-                self.target, self.engine, method, metric, goes_backward and bool(inputs), calibration.spill
+                self.target, self.engine, method, metric, goes_backward and bool(inputs), calibration.spill, rotated
             )
             asked = [[(weight.name, options) for weight, options in fused.candidates.items()] for fused in sets]
             causes = chain(

@@ -54,7 +54,7 @@ class CalibrationSize:
     def count(self, data: Data | None, length: int) -> int:
         if self.samples is not None or (data is not None and data.kind != "text"):
             return self.samples or (self.items // 4 if self.held_out else self.items)
-        probed = _BRIEF_TOKENS * (1 + self.allocates) if self._is_brief(data) else PROBE_TOKENS
+        probed = _BRIEF_TOKENS if self._is_brief(data) else PROBE_TOKENS
         return max(1, (_HELD_OUT_TOKENS if self.held_out else _THOROUGH_TOKENS if self.thorough else probed) // length)
 
 

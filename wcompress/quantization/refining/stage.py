@@ -8,7 +8,8 @@ from itertools import chain, compress
 import numpy as np
 
 from ...algorithms.layer import Method
-from ...core.solution import Solution
+from ...algorithms.rotation import Rotated
+from ...core.solution import ResidualStream, SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...execution.encoding import code_digest, encode
@@ -24,7 +25,7 @@ from .harm import Harm, harm_done, without_boldest
 from .journal import Journal
 from .peaks import Peaks
 from .refine import Refiner
-from .rotation import rotation_bytes, rotation_pays
+from .rotation import rotated_groups, rotation_bytes, rotation_pays
 
 _NO_DATA = "With no data to prove a gain on, the weights are rounded by min/max. A dataset would lose less."
 
@@ -101,12 +102,24 @@ class RefiningStage:
             self._rotates = [rotation_pays(self._target, engine, method, each, schemes) for each in observers]
         return [rotates and observer.has_data for rotates, observer in zip(self._rotates, observers, strict=True)]
 
+    def rotated_groups(
+        self, engine: Engine, observers: Sequence[Observer], schemes: Mapping[WeightInfo, Scheme]
+    ) -> dict[SharedInput, Rotated]:
+        """Those that will be rotated in a model of about these schemes."""
+        streams = self._streams(engine, observers, schemes)
+        return {group: rotated for stream in streams for group, rotated in rotated_groups(stream).items()}
+
+    def _streams(
+        self, engine: Engine, observers: Sequence[Observer], schemes: Mapping[WeightInfo, Scheme]
+    ) -> list[ResidualStream]:
+        rotated = compress(observers, self._rotated(engine, observers, schemes))
+        return [stream for observer in rotated if (stream := observer.stream())]
+
     def rotation_bytes(self, engine: Engine, schemes: Mapping[WeightInfo, Scheme]) -> int:
         """What rotation will add to a model of about these schemes."""
 
         def added(observers: Sequence[Observer]) -> int:
-            rotated = compress(observers, self._rotated(engine, observers, schemes))
-            return sum(rotation_bytes(stream) for observer in rotated if (stream := observer.stream()))
+            return sum(map(rotation_bytes, self._streams(engine, observers, schemes)))
 
         return self._calibration.observing(schemes, added) if self._calibration.effort.method.rotate else 0
 
