@@ -91,7 +91,7 @@ def trial_error(
     engine: Engine, weights: Sequence[Matrix], schemes: Sequence[Scheme], stats: Stats, method: Method
 ) -> float:
     """An estimate of the output error that the method leaves, from a few rows of each weight."""
-    curvature = curvature_of(stats)
+    stats, curvature = stats.of_inputs(), curvature_of(stats)
     factors = choose_factors(engine, weights, schemes, stats, curvature, method, True) if method.balance else None
     if curvature is not None and factors is not None:
         curvature.balance(factors)

@@ -141,6 +141,10 @@ class Stats:
         moments = {0: self.outputs[index].of_rows(outputs)} if index in self.outputs else {}
         return replace(self, drifts=drifts, held_out=replace(self.held_out, shortfalls=shortfalls), outputs=moments)
 
+    def of_inputs(self) -> "Stats":
+        """Without what is known of any weight's outputs, so that they serve any rows."""
+        return replace(self, drifts={}, cross=None, held_out=replace(self.held_out, shortfalls={}), outputs={})
+
     def rotated(self, rotation: Matrix) -> "Stats":
         """The statistics of `x @ rotation`."""
         assert self.hessian is not None

@@ -131,7 +131,8 @@ def test_for_the_npu_every_block_gets_the_nodes_that_one_needs(more):
         x = y = parameter(256, 128)
         uneven = np.exp(1.5 * gaussian(128))
         for index, gain in enumerate([uneven, np.ones(128, np.float32)] * 2):
-            y = op.add(y, times(op.abs(op.multiply(op.tanh(y), gain)), f"layer{index}", 128, 128))
+            values = weight(gaussian(128, 128, seed=index) / gain / 11, f"layer{index}.weight")
+            y = op.add(y, op.matmul(op.abs(op.multiply(op.tanh(y), gain)), values, False, True, name=f"layer{index}"))
         return ov.Model([times(y, "head", 50, 128)], [x])
 
     def count(device):
