@@ -115,12 +115,13 @@ def _factored_from_the_end(matrix: Matrix) -> Matrix:
     return lower
 
 
-def gptq(engine: Engine, weights: Matrix, curvature: Curvature, grid: Grid) -> Matrix:
-    """The levels less their zero points, as `[inputs, outputs]`."""
-    order, hessian = curvature.order, curvature.hessian
+def gptq(engine: Engine, weights: Matrix, curvature: Curvature, grid: Grid) -> tuple[Grid, Matrix]:
+    """The grid with its scales refitted, and the levels less their zero points as `[groups, group size, outputs]`."""
+    order, hessian, back = curvature.order, curvature.hessian, np.argsort(curvature.order)
     wanted, groups = weights[order], order // (len(order) // len(grid.scale))
     steps, errors = np.empty_like(wanted), np.zeros_like(wanted)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(order), _BLOCK)]
+    grid = replace(grid, scale=grid.scale.copy())
 
     def sweep(block: slice, feedback: Matrix, pull: Matrix) -> None:
         levels = grid.scale[groups[block]], grid.zero_point[groups[block]]
@@ -128,25 +129,29 @@ def gptq(engine: Engine, weights: Matrix, curvature: Curvature, grid: Grid) -> M
             Sweep(grid.format, feedback, wanted[block] + pull, *levels, wanted[block], errors[block], steps[block])
         )
 
+    def descend() -> None:
+        """Coordinate descent: each input again, now that all the others are known."""
+        for block in blocks:
+            diagonal = hessian.diagonal()[block, None]
+            sweep(block, hessian[block, block] / diagonal, hessian[block] @ errors / diagonal - errors[block])
+
     for block in blocks:
         feedback = curvature.feedback[block]
         sweep(block, feedback[:, block], feedback[:, : block.start] @ errors[: block.start])
-    for block in blocks:  # one sweep of coordinate descent: each input again, now that all the others are known
-        diagonal = hessian.diagonal()[block, None]
-        sweep(block, hessian[block, block] / diagonal, hessian[block] @ errors / diagonal - errors[block])
-    return steps[np.argsort(order)]
+    descend()
+    if grid.format.scale_type == "f16":  # the others are too coarse
+        _refit(grid, back.reshape(len(grid.scale), -1), hessian, steps, errors)
+        descend()
+    return grid, steps[back].reshape(len(grid.scale), -1, steps.shape[1])
 
 
-def refitted(weights: Matrix, curvature: Curvature, grid: Grid, steps: Matrix) -> Grid:
-    """For fixed steps, each group's best scale in turn, given the errors of all the others."""
-    scale, places = grid.scale.copy(), np.argsort(curvature.order).reshape(steps.shape[:2])
-    errors = (weights - (steps * scale[:, None]).reshape(weights.shape))[curvature.order]
-    for rows, own, current in zip(places, steps, scale, strict=True):
-        hessian = curvature.hessian[rows]
-        pull, energy = (np.einsum("jn,jn->n", own, x) for x in (hessian @ errors, hessian[:, rows] @ own))
+def _refit(grid: Grid, places: NDArray[np.intp], hessian: Matrix, steps: Matrix, errors: Matrix) -> None:
+    """For fixed steps, each group's best scale in turn, given the errors of all the others. It works in place."""
+    for rows, current in zip(places, grid.scale, strict=True):
+        own, strip = steps[rows], hessian[rows]
+        pull, energy = (np.einsum("jn,jn->n", own, x) for x in (strip @ errors, strip[:, rows] @ own))
         better = nearest_stored(
             current + np.divide(pull, energy, out=np.zeros_like(pull), where=energy > 0), grid.format
         )
         errors[rows] -= own * (better - current)
         current[:] = better
-    return replace(grid, scale=scale)

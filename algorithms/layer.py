@@ -14,7 +14,7 @@ from ..primitives.matmul import product
 from ..primitives.quantized import Quantized
 from ..primitives.tables import learn_table
 from .balance import balancing_factors
-from .gptq import Curvature, gptq, refitted
+from .gptq import Curvature, gptq
 from .grid import Grid, transposed
 from .low_rank import Adapter, fit_adapter
 from .stats import Matrix, Stats
@@ -210,10 +210,7 @@ def _with_feedback(
     importance = relative(curvature.importance) if method.search else None
 
     def rounded(some: Matrix) -> tuple[Grid, Matrix]:
-        grid = Grid.of(nearest(engine, some, scheme, importance))
-        return grid, gptq(engine, transposed(some), curvature, grid).reshape(len(grid.scale), -1, len(some))
+        return gptq(engine, transposed(some), curvature, Grid.of(nearest(engine, some, scheme, importance)))
 
-    rows, grid, steps = (rows, *rounded(rows)) if across is None else two_sided(rows, across, rounded)
-    if scheme.format.scale_type == "f16":  # the others are too coarse
-        grid = refitted(transposed(rows), curvature, grid, steps)
+    grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
     return Rounded(grid.packed(steps), ("search",) * method.search + used + ("gradients",) * (across is not None))

@@ -24,18 +24,15 @@ def row_curvature(moment: OutputMoment) -> Curvature | None:
     return Curvature.of(whole / np.float32(level), moment.tokens, shrink=_SHRINK) if level > 0 else None
 
 
-def two_sided(
-    rows: Matrix, across: Curvature, rounded: Callable[[Matrix], tuple[Grid, Matrix]]
-) -> tuple[Matrix, Grid, Matrix]:
-    """The rows as they were moved, and their grid and steps as `rounded` gives them for a block."""
+def two_sided(rows: Matrix, across: Curvature, rounded: Callable[[Matrix], tuple[Grid, Matrix]]) -> tuple[Grid, Matrix]:
+    """The grid and steps of all the rows, as `rounded` gives them for a block."""
     wanted, size = rows[across.order], -(-len(rows) // (_BLOCKS * _MULTIPLE)) * _MULTIPLE
-    moved, errors, grids, steps = wanted.copy(), np.empty_like(wanted), [], []
+    errors, grids, steps = np.empty_like(wanted), [], []
     for start in range(0, len(rows), size):
         block = slice(start, start + size)
         feedback = across.feedback[block]
         within = feedback[:, block] + np.eye(len(feedback), dtype=np.float32)
-        moved[block] += (np.linalg.inv(within) @ feedback[:, :start]) @ errors[:start]
-        grid, own = rounded(moved[block])
+        grid, own = rounded(wanted[block] + (np.linalg.inv(within) @ feedback[:, :start]) @ errors[:start])
         errors[block] = wanted[block] - (own * grid.scale[:, None]).reshape(rows.shape[1], -1).T
         grids.append(grid)
         steps.append(own)
@@ -46,4 +43,4 @@ def two_sided(
 
     layout = replace(grids[0].layout, shape=rows.shape)
     grid = Grid(grids[0].format, layout, whole([g.scale for g in grids]), whole([g.zero_point for g in grids]))
-    return moved[back], grid, whole(steps)
+    return grid, whole(steps)

@@ -107,7 +107,14 @@ def test_one_huge_weight_never_makes_an_effort_worse_than_min_max(outlier, optio
 def test_a_step_that_harms_the_output_is_dropped_and_said(monkeypatch):
     falling = itertools.count(0, -1)
     monkeypatch.setattr(layer.Judge, "size", lambda *_: 1e9 + next(falling))  # every step seems to help
-    monkeypatch.setattr(layer, "gptq", lambda engine, weights, *_: np.zeros_like(weights))
+    monkeypatch.setattr(
+        layer,
+        "gptq",
+        lambda engine, weights, curvature, grid: (
+            grid,
+            np.zeros((len(grid.scale), len(weights) // len(grid.scale), weights.shape[1]), np.float32),
+        ),
+    )
     model = language_model()
     with pytest.warns(WcompressWarning, match="left out: GPTQ. The model's output had .* times the error"):
         report = report_of(model, mode=INT4_ASYM, **BEST, awq=False)
