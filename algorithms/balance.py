@@ -25,10 +25,8 @@ def balancing_factors(
     if stats is None:
         factors = _floored(spread) ** -_BLIND_POWER
     else:
-        importance, (up, down) = (stats.energy, _FULL_POWERS if fully else _MILD_POWERS)
-        if pivots is not None and not fully:
-            importance, (up, down) = pivots, _GPTQ_POWERS
-        factors = _floored(spread) ** -down * _floored(importance) ** up
+        up, down = _FULL_POWERS if fully else _MILD_POWERS if pivots is None else _GPTQ_POWERS
+        factors = _floored(spread) ** -down * _floored(stats.energy if fully or pivots is None else pivots) ** up
     factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
     if stats is not None:  # no input may grow past the largest that there was
         factors = np.maximum(factors, stats.peak / stats.peak.max())

@@ -32,7 +32,8 @@ def two_sided(rows: Matrix, across: Curvature, rounded: Callable[[Matrix], tuple
         block = slice(start, start + size)
         feedback = across.feedback[block]
         within = feedback[:, block] + np.eye(len(feedback), dtype=np.float32)
-        grid, own = rounded(wanted[block] + (np.linalg.inv(within) @ feedback[:, :start]) @ errors[:start])
+        pull = (np.linalg.inv(within) @ feedback[:, :start]) @ errors[:start]
+        grid, own = rounded(np.asarray(wanted[block] + pull, np.float32))
         errors[block] = wanted[block] - (own * grid.scale[:, None]).reshape(rows.shape[1], -1).T
         grids.append(grid)
         steps.append(own)

@@ -27,6 +27,9 @@ class Role(StrEnum):
     OTHER = "other"
 
 
+OUTER_ROLES = Role.HEAD, Role.EMBEDDING  # at a model's two ends, and often its largest weights
+
+
 class Operation(NamedTuple):
     name: str
     type: str

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..algorithms.layer import Method
 from ..algorithms.sensitivity import BLOCK_ROWS
 from ..core.solution import SharedInput
-from ..core.weight import Role, WeightInfo
+from ..core.weight import OUTER_ROLES, Role, WeightInfo
 from ..primitives.errors import WcompressError
 from ..system.memory import available_memory, free_swap, total_memory
 from ..system.terminal import size_text
@@ -73,7 +73,7 @@ def for_refining(
         values, width = sum(weight.count for weight in group.weights), group.weights[0].reduction
         # GPTQ runs a group at a time. A segment's weights are float32.
         runs = 4.5 * max(values, 0 if method.gptq else min(_SEGMENT_VALUES, sum(weight.count for weight in weights)))
-        if group.weights[0].role in (Role.HEAD, Role.EMBEDDING):  # its input is all that is computed
+        if group.weights[0].role in OUTER_ROLES:  # its input is all that is computed
             runs = values
         if group.experts > 1:  # the runtime joins and widens them before it lays them out
             runs += 5 * values
@@ -102,7 +102,7 @@ def for_allocating(weights: Sequence[WeightInfo]) -> MemoryEstimate:
 
 def for_gradients(weights: Sequence[WeightInfo], groups: Sequence[SharedInput]) -> MemoryEstimate:
     """A segment is at most two groups in a row, each laid out for both ways. A head goes in pieces."""
-    inner = [group for group in groups if group.weights[0].role not in (Role.HEAD, Role.EMBEDDING)]
+    inner = [group for group in groups if group.weights[0].role not in OUTER_ROLES]
 
     def of(group: SharedInput) -> float:
         values, width = sum(weight.count for weight in group.weights), group.weights[0].reduction
@@ -129,8 +129,8 @@ def for_sampling(weights: Sequence[WeightInfo]) -> MemoryEstimate:
 
 def for_comparing(weights: Sequence[WeightInfo], argument: str | None) -> MemoryEstimate:
     """Two models run in segments, one after the other. `argument` asked for that, as the message should spell it."""
-    split = (Role.HEAD, Role.EMBEDDING)  # are read a few rows at a time
-    whole = max((w.count * (1 + (w.role == Role.EXPERT)) for w in weights if w.role not in split), default=0)
+    # Heads and embeddings are read a few rows at a time.
+    whole = max((w.count * (1 + (w.role == Role.EXPERT)) for w in weights if w.role not in OUTER_ROLES), default=0)
     segment = 4.5 * max(whole, min(_SEGMENT_VALUES, sum(weight.count for weight in weights)))
     computed = 2 * max((_compiled([weight]) for weight in weights), default=0)
     widest = max((max(weight.reduction, weight.count // weight.reduction) for weight in weights), default=0)

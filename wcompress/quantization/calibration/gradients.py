@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ...algorithms.sensitivity import ErrorShape, OutputMoment, TokenWeights, fisher_noise, signs
 from ...algorithms.stats import Matrix
 from ...core.solution import SharedInput
-from ...core.weight import Role, WeightInfo
+from ...core.weight import OUTER_ROLES, WeightInfo
 from ...data.media import Feeds
 from ...execution.spill import Activations, Spill
 from ...frameworks.openvino.uses import Use
@@ -96,7 +96,7 @@ class Gradients:
         taps = {group: tap for group in groups if (tap := copy.tap(group)).exclusive and tap.experts == 1}
         probed = [(group, weight, use) for group, tap in taps.items() for weight, use in tap.uses.items()]
         # A head's would be large, and its gradients are the noise itself.
-        probed = [each for each in probed if each[1].role not in (Role.HEAD, Role.EMBEDDING)]
+        probed = [each for each in probed if each[1].role not in OUTER_ROLES]
         moments, unfinished = Moments(self._spill), dict[WeightInfo, OutputMoment]()
         for found in self._found(copy, [Probe(use.consumer.output(0)) for _, _, use in probed]) if probed else ():
             group, weight, use = probed[found.probe]

@@ -11,7 +11,7 @@ from ...algorithms.layer import Method
 from ...algorithms.stats import Matrix
 from ...core.solution import Solution
 from ...core.target import Target
-from ...core.weight import WeightInfo
+from ...core.weight import OUTER_ROLES, WeightInfo
 from ...execution.memory import most_judged_tokens
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
@@ -85,6 +85,9 @@ def _error_share(
     }
 
     schemes = {info: Scheme(each.format, each.layout.group_size) for info, each in solution.weights.items()} | {**usual}
+    if not all(scheme.format.is_int8 for scheme in schemes.values()):
+        # Such a head was judged on the output already, and its copies would be the largest thing in memory.
+        schemes = {w: each for w, each in schemes.items() if not (each.format.is_int8 and w.role in OUTER_ROLES)}
 
     def careful(info: WeightInfo) -> Matrix:
         if info not in solution.weights:  # it has got 8 bits

@@ -12,7 +12,7 @@ from ...algorithms.stats import Stats
 from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
 from ...core.target import Target
-from ...core.weight import Role, WeightInfo
+from ...core.weight import OUTER_ROLES, WeightInfo
 from ...execution.executor import InOrder
 from ...execution.resources import Resources
 from ...primitives.blas import one_blas_thread
@@ -46,7 +46,7 @@ class Refiner:
         matrices = {weight for weight in schemes if weight.layout(None).adjacent}
         self._worthwhile = matrices.intersection(coarse or schemes)
         # A head's error reaches the output undiluted, and a few loud inputs may make even that of int8 count.
-        self._heads = {weight for weight in matrices - self._worthwhile if weight.role in (Role.HEAD, Role.EMBEDDING)}
+        self._heads = {weight for weight in matrices - self._worthwhile if weight.role in OUTER_ROLES}
         self._queue, self._peaks = InOrder(resources.executor), peaks
         self._advance: Callable[[float], object] = lambda count: None
 
