@@ -17,6 +17,8 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # by id, and then by revision: each file's bytes
         self.gated, self.requests, self.downloads = set(), [], []
+        self.busy = {}  # by the method and the end of a path: the statuses that it answers with first
+        self.indexed_commit = None  # a mirror's index may name one that its files do not come from
         self.pause = 0  # seconds in the middle of a large file
 
     def add(self, model_id, files, revision="main"):
@@ -38,6 +40,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append(path)
+        for (method, ending), statuses in hub.busy.items():
+            if statuses and method == self.command and path.endswith(ending):
+                return self._answer(statuses.pop(), {})
         asked = _LISTING.fullmatch(path) or _FILE.fullmatch(path)
         if not asked or asked["id"] not in hub.repositories:
             return self._answer(404, {"X-Error-Code": "RepoNotFound"})
@@ -46,7 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         if (files := revisions.get(asked["revision"] or "main")) is None:
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         if asked.re is _LISTING:
-            listing = {"id": asked["id"], "sha": _commit_of(files), "siblings": [{"rfilename": name} for name in files]}
+            listing = {"id": asked["id"], "siblings": [{"rfilename": name} for name in files]}
+            listing["sha"] = hub.indexed_commit or _commit_of(files)
             return self._answer(200, {}, json.dumps(listing).encode())
         if asked["id"] in hub.gated:
             return self._answer(401, {"X-Error-Code": "GatedRepo"})

@@ -28,7 +28,7 @@ def compress(cli, tmp_path):
     return lambda source, *flags: cli("compress", source, "-o", tmp_path / "out", "--force", *flags)
 
 
-def test_only_needed_files_are_fetched_and_then_one_request_is_enough(hub, small, cli_json, tmp_path):
+def test_only_needed_files_are_fetched_and_only_once(hub, small, cli_json, tmp_path):
     model, files = small
     wanted = files | {"LICENSE": b"Free", "additional_chat_templates/tools.jinja": b"{{ tools }}"}
     commit = hub.add("owner/small", wanted | dict.fromkeys((*UNNEEDED, *OF_OTHERS), b"{}"))
@@ -39,7 +39,34 @@ def test_only_needed_files_are_fetched_and_then_one_request_is_enough(hub, small
     assert contents(tmp_path / "out").keys() & wanted.keys() == {name for name in wanted if "safetensors" not in name}
     hub.requests.clear()
     cli_json("compress", "owner/small", "-o", tmp_path / "again")
-    assert hub.requests == ["/api/models/owner/small"]
+    assert hub.requests == ["/api/models/owner/small", "/owner/small/resolve/main/config.json"]
+
+
+def test_a_mirror_whose_index_names_another_commit_than_its_files(hub, small, cli_json, tmp_path):
+    commit, hub.indexed_commit = hub.add("owner/small", small[1]), "a" * 40
+    assert cli_json("compress", "owner/small", "-o", tmp_path / "out")["export"]["commit"] == commit
+    assert error_of(tmp_path / "out", small[0]) < 0.02
+
+
+def test_a_branch_that_moves_during_a_download_does_not_mix_two_commits(hub, small, tmp_path):
+    llama(tmp_path / "other", seed=1, max_shard_size=400_000)
+    hub.add("owner/small", small[1])
+    place = locate("owner/small")
+    hub.add("owner/small", small[1], "old")
+    hub.add("owner/small", files_in(tmp_path / "other"))
+    assert {name: file.read_bytes() for name, file in place.fetch_all().items()} == small[1]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize(
+    "asked", [("GET", "owner/small"), ("HEAD", "config.json"), ("HEAD", ".safetensors"), ("GET", ".safetensors")]
+)
+def test_one_busy_answer_does_not_end_a_download(hub, small, monkeypatch, status, asked):
+    monkeypatch.setattr("wcompress.sources.hub._PAUSES", (0, 0))
+    hub.add("owner/small", small[1])
+    hub.busy[asked] = [status]
+    assert {name: file.read_bytes() for name, file in locate("owner/small").fetch_all().items()} == small[1]
+    assert hub.busy[asked] == []
 
 
 def test_early_gptq_repositories_name_their_files_otherwise(hub, small):
@@ -122,13 +149,12 @@ def test_without_a_connection_the_cache_serves_or_says_what_it_lacks(hub, small,
 def test_a_long_download_says_how_far_it_is(hub, monkeypatch, capsys):
     monkeypatch.setattr("wcompress.system.terminal._QUIET_SECONDS", 0)
     monkeypatch.setattr("wcompress.system.terminal._SECONDS_BETWEEN_LINES", 0)
-    for module in ("sources.hub", "system.terminal"):
-        monkeypatch.setattr(f"wcompress.{module}._LOOKS_EVERY_SECONDS", 0.02)
-    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1 << 16)
-    hub.add("owner/large", {"model.safetensors": bytes(2_000_000)})
+    monkeypatch.setattr("wcompress.system.terminal._LOOKS_EVERY_SECONDS", 0.02)
+    shards = {f"model-{number}.safetensors": bytes([number]) * 200_000 for number in range(2)}
+    hub.add("owner/large", shards)
     hub.pause = 0.5
-    Repository.open("owner/large", None).fetch_weights(["model.safetensors"])
-    assert re.search(r"wcompress: Downloading owner/large \(2.0 MB\): \d+%, about \d+ s left", capsys.readouterr().err)
+    Repository.open("owner/large", None).fetch_weights(shards)
+    assert re.search(r"wcompress: Downloading owner/large: 50%, about \d+ s left", capsys.readouterr().err)
 
 
 def test_a_gguf_file_is_named_after_its_repository(hub, compress):

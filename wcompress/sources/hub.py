@@ -1,77 +1,84 @@
-"""A model's repository on Hugging Face, whose files are fetched into the Hub's cache as they are needed."""
+"""A model's repository on Hugging Face. huggingface_hub fetches its files as they are needed, and says where they lie."""
 
 import logging
-import os
-import re
-import threading
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
-from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, utils
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download, utils
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from ..primitives.errors import WcompressError, WcompressWarning
-from ..system.terminal import progress, size_text
+from ..system.terminal import progress, shows_bars
+
+T = TypeVar("T")
 
 _LOG_IN = "log in with 'hf auth login', or set HF_TOKEN"
 _AT_ONCE = 8
-_LOOKS_EVERY_SECONDS = 0.25
+_BUSY = (429, 500, 502, 503, 504)
+_PAUSES = (1, 4)  # seconds
 
 
-@dataclass(frozen=True)
+@dataclass
 class Repository:
-    """At one commit."""
+    """Its files all come from one commit: that of the first which is fetched."""
 
     id: str
     revision: str | None
-    commit: str
     names: frozenset[str]  # of all its files, or of those in the cache if it is `unreached`
     unreached: str | None = None  # why, as a clause
+    _snapshot: Path | None = None
 
     @classmethod
     def open(cls, model_id: str, revision: str | None) -> "Repository":
-        """This takes one request, and files that are in the cache take no more."""
+        listing = partial(HfApi().model_info, model_id, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         try:
             with _quietly():
-                found = HfApi().model_info(model_id, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-            return cls(model_id, revision, str(found.sha), frozenset(file.rfilename for file in found.siblings or ()))
+                files = _again_if_busy(listing).siblings or ()
+            return cls(model_id, revision, frozenset(file.rfilename for file in files))
         except Exception as error:  # each version of the library has an HTTP client, and errors, of its own
-            if (commit := _cached_commit(model_id, revision)) is None:
+            if (folder := _cached_snapshot(model_id, revision)) is None:
                 raise _explained(error, model_id, revision) from None
             cause = _cause_of(error)
         if not constants.HF_HUB_OFFLINE:
             message = f"The copy of {model_id} in the cache is used, since {cause}."
             warnings.warn(message, WcompressWarning, stacklevel=2)
-        folder = _cache_of(model_id) / "snapshots" / commit
         names = frozenset(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
-        return cls(model_id, revision, commit, names, cause)
+        return cls(model_id, revision, names, cause, folder)
 
     @property
     def folder(self) -> Path:
-        return _cache_of(self.id) / "snapshots" / self.commit
+        """It is known once a file has been fetched. A mirror's index may name another commit than its files do."""
+        assert self._snapshot is not None
+        return self._snapshot
+
+    @property
+    def commit(self) -> str:
+        return self.folder.name
 
     def fetch_settings(self, names: Collection[str]) -> None:
         """Small files, several at a time."""
-        if absent := self._absent(names):
-            with self._fetching(), ThreadPoolExecutor(_AT_ONCE) as pool:
-                list(pool.map(self._download, absent))
+        with self._fetching(), ThreadPoolExecutor(_AT_ONCE) as pool:
+            if names and self._snapshot is None:
+                self._download(self._absent(names)[0])
+            list(pool.map(self._download, self._absent(names)))
 
     def fetch_weights(self, names: Collection[str]) -> None:
         """One after another and in this thread, so that Ctrl-C stops them at once."""
-        if absent := self._absent(names):
-            with self._fetching():
-                urls = (hf_hub_url(self.id, name, revision=self.revision) for name in absent)
-                total = sum(get_hf_file_metadata(url).size or 0 for url in urls)
-                with (
-                    progress(f"Downloading {self.id} ({size_text(total)})", total) as advance,
-                    _watching_growth(_cache_of(self.id), advance),
-                ):
-                    for name in absent:
-                        self._download(name)
+        if not (absent := self._absent(names)):
+            return
+        bars = shows_bars()  # the library's own, which know the bytes
+        lines = nullcontext(lambda count: None) if bars else progress(f"Downloading {self.id}", len(absent))
+        with self._fetching(bars=bars), lines as advance:
+            for name in absent:
+                self._download(name)
+                advance(1)
 
     def lacks(self, what: str) -> WcompressError:
         if self.unreached:
@@ -81,18 +88,24 @@ class Repository:
     def _absent(self, names: Collection[str]) -> list[str]:
         if unknown := sorted(set(names) - self.names):
             raise self.lacks(unknown[0])
-        return [name for name in sorted(names) if not (self.folder / name).is_file()]
+        return [name for name in sorted(names) if not (self._snapshot and (self._snapshot / name).is_file())]
 
     def _download(self, name: str) -> None:
         """By the revision's name, since the cache then keeps which commit that means, for a run that is offline."""
-        hf_hub_download(self.id, name, revision=self.revision)
-        if not (self.folder / name).is_file():
-            raise WcompressError(f"{self.id} changed or went out of reach while it was being fetched. Try again.")
+
+        def snapshot_at(revision: str | None) -> Path:
+            file = _again_if_busy(partial(hf_hub_download, self.id, name, revision=revision))
+            return Path(file).parents[len(PurePosixPath(name).parts) - 1]
+
+        found = snapshot_at(self.revision)
+        self._snapshot = self._snapshot or found
+        if found != self._snapshot and snapshot_at(self.commit) != self._snapshot:  # the branch has moved meanwhile
+            raise WcompressError(f"{self.id} gives {name} from another commit than its other files. Try again.")
 
     @contextmanager
-    def _fetching(self) -> Iterator[None]:
+    def _fetching(self, bars: bool = False) -> Iterator[None]:
         try:
-            with _quietly():
+            with _quietly(bars):
                 yield
         except WcompressError:
             raise
@@ -107,16 +120,23 @@ class Repository:
             raise WcompressError(f"Cannot download {self.id}: {cause}. Try again; whole files are kept.") from None
 
 
-def _cache_of(model_id: str) -> Path:
-    return Path(constants.HF_HUB_CACHE, "--".join(["models", *model_id.split("/")]))
+def _again_if_busy(request: Callable[[], T]) -> T:
+    """The library repeats a request for a file's metadata, but not one for a listing, nor a download that gets 503."""
+    for pause in _PAUSES:
+        try:
+            return request()
+        except Exception as error:
+            if _status_of(error) not in _BUSY and _status_of(error.__cause__) not in _BUSY:
+                raise
+        time.sleep(pause)
+    return request()
 
 
-def _cached_commit(model_id: str, revision: str | None) -> str | None:
-    commit = revision or constants.DEFAULT_REVISION
-    with suppress(OSError, ValueError):
-        commit = (_cache_of(model_id) / "refs" / commit).read_text(encoding="ascii").strip()
-    is_there = re.fullmatch("[0-9a-f]{40}", commit) and (_cache_of(model_id) / "snapshots" / commit).is_dir()
-    return commit if is_there else None
+def _cached_snapshot(model_id: str, revision: str | None) -> Path | None:
+    try:
+        return Path(snapshot_download(model_id, revision=revision, local_files_only=True, ignore_patterns="*"))
+    except (OSError, ValueError):
+        return None
 
 
 def _explained(error: Exception, model_id: str, revision: str | None) -> WcompressError:
@@ -140,7 +160,7 @@ def _not_cached(finding: str, cause: str) -> WcompressError:
     return WcompressError(f"{finding}, and {cause}. {way_out}, or give a folder that holds the model.")
 
 
-def _status_of(error: Exception) -> int | None:
+def _status_of(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
@@ -153,41 +173,18 @@ def _cause_of(error: Exception) -> str:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Without the library's own bars and log."""
-    verbosity, had_bars = utils.logging.get_verbosity(), not are_progress_bars_disabled()
+def _quietly(bars: bool = False) -> Iterator[None]:
+    """Without the library's log, and without its bars unless they are wanted."""
+    verbosity = utils.logging.get_verbosity()
+    hides_bars = not bars and not are_progress_bars_disabled()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="huggingface_hub")
         utils.logging.set_verbosity(logging.CRITICAL)
-        disable_progress_bars()
+        if hides_bars:
+            disable_progress_bars()
         try:
             yield
         finally:
             utils.logging.set_verbosity(verbosity)
-            if had_bars:
+            if hides_bars:
                 enable_progress_bars()
-
-
-@contextmanager
-def _watching_growth(folder: Path, advance: Callable[[float], object]) -> Iterator[None]:
-    """The library reports a download's progress only in its newer versions, but every one writes into this folder."""
-    ended = threading.Event()
-
-    def size() -> int:
-        total = 0
-        for file in (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names):
-            with suppress(OSError):  # it was renamed meanwhile
-                total += os.lstat(file).st_size
-        return total
-
-    def watch(seen: int) -> None:
-        while not ended.wait(_LOOKS_EVERY_SECONDS):
-            advance(grown := max(0, size() - seen))
-            seen += grown
-
-    (watcher := threading.Thread(target=watch, args=[size()], daemon=True)).start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()

@@ -105,7 +105,7 @@ class Place:
 
     def _weights(self) -> Iterator[str]:
         if self.kind == "gguf":
-            yield from (name for name in self.names if _PIECE.sub("", name) == _PIECE.sub("", self.path.name))
+            yield from _pieces_of(self.path.name, self.names)
         elif self.kind == "exported":
             is_pipeline = "model_index.json" in self.names
             yield from (name for name in filter(_IR.fullmatch, self.names) if is_pipeline or "/" not in name)
@@ -128,7 +128,7 @@ class Place:
 
 
 def locate(location: str, revision: str | None = None, subfolder: str | None = None) -> Place:
-    """From the Hub, it fetches only the few files that describe the model."""
+    """From the Hub, it fetches only the files that describe the model, which a GGUF file does itself."""
     if (path := Path(location).expanduser()).exists():
         return _here(location, path)
     found = _ON_THE_HUB.fullmatch(location)
@@ -152,9 +152,11 @@ def on_the_hub(model_id: str, revision: str | None, subfolder: str | None = None
         name = PurePosixPath(prefix + _one_gguf(label, names, file))
         prefix = str(name).removesuffix(name.name)
         beside = frozenset(each.removeprefix(prefix) for each in repository.names if each.startswith(prefix))
+        repository.fetch_weights([prefix + each for each in _pieces_of(name.name, beside)])
         return Place(f"{model_id}/{name}", repository.folder / name, kind, beside, repository, prefix)
+    described = [name for name in _DESCRIPTIONS if name in names] or [min(names, key=_may_be_large)]
+    repository.fetch_settings([prefix + name for name in described])
     place = Place(label, repository.folder / prefix, kind or "checkpoint", names, repository, prefix)
-    repository.fetch_settings([prefix + name for name in _DESCRIPTIONS if name in names])
     is_pipeline = "model_index.json" in names
     in_reach = [name for name in names if is_pipeline or "/" not in name]
     if any(map(_is_graph, in_reach)) and not _has_weights(PurePosixPath(name).name for name in in_reach):
@@ -208,6 +210,14 @@ def _is_graph(name: str) -> bool:
 
 def _is_gguf(name: str) -> bool:
     return name.lower().endswith(".gguf")
+
+
+def _may_be_large(name: str) -> tuple[bool, str]:
+    return not name.endswith((".json", ".md", ".xml")), name
+
+
+def _pieces_of(gguf: str, names: Collection[str]) -> list[str]:
+    return [name for name in names if _PIECE.sub("", name) == _PIECE.sub("", gguf)]
 
 
 def _one_gguf(label: str, names: Collection[str], wanted: str | None) -> str:

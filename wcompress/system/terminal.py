@@ -38,6 +38,10 @@ def on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 
 
+def shows_bars() -> bool:
+    return on_terminal() and not _is_silenced
+
+
 def _say(line: str) -> None:
     if sys.stderr is not None:
         print(f"wcompress: {printable(line)}", file=sys.stderr, flush=True)
@@ -133,7 +137,7 @@ def _live(*, bar: bool) -> "Progress":
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
     """A bar with the time left. Yields the function that advances it."""
-    if _is_silenced or not on_terminal():
+    if not shows_bars():
         with _in_lines(label, total) as advance:
             yield advance
         return
@@ -145,7 +149,7 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
 @contextmanager
 def activity(label: str) -> Iterator[Callable[[str], object]]:
     """A spinner, for work of unknown length. Yields the function that sets a line of detail."""
-    if _is_silenced or not on_terminal():
+    if not shows_bars():
         with _in_lines(label, 0):
             yield lambda detail: None
         return
