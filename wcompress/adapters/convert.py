@@ -13,6 +13,7 @@ from .files import Lora
 from .layers import Layer, Layers
 
 _MATRIX = re.compile(r"(?P<layer>.+)[._]lora[._](?P<part>A|B|down|up)(\.[^.]+)?\.(weight|bias)")
+_ALPHA = re.compile(r"(?P<layer>.+)\.alpha")
 # An embedding's output enters the residual stream before that is rotated.
 _UNAFFECTED = re.compile(r".*\.(alpha|lora_embedding_[AB](\.[^.]+)?)")
 
@@ -32,7 +33,15 @@ def converted_lora(lora: Lora, layers: Layers) -> tuple[Lora, set[Layer]]:
             )
     if not found:
         raise WcompressError(f"{lora.file} holds no LoRA matrices of linear layers.")
+    if layers.is_guarded:
+        tensors = {_past_the_guard(name): values for name, values in tensors.items()}
     return replace(lora, tensors=tensors), found
+
+
+def _past_the_guard(name: str) -> str:
+    """A layer's own node has a slash after the layer's name, and the node that refuses other adapters has none."""
+    found = _MATRIX.fullmatch(name) or _ALPHA.fullmatch(name)
+    return f"{found['layer']}/{name[found.end('layer') :]}" if found else name
 
 
 def _converted(name: str, values: NDArray[Any], layer: Layer, is_down: bool) -> NDArray[Any]:

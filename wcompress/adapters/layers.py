@@ -12,6 +12,7 @@ from ..algorithms.stats import Matrix
 from ..core.weight import Role
 from ..frameworks.openvino.discover import discover
 from ..frameworks.openvino.transforms import Side, Transform, transforms_of
+from ..ir.guards import ADAPTERS, has_guard
 from ..ir.nodes import all_nodes, values_of
 from ..primitives.errors import WcompressError, nearest
 
@@ -32,6 +33,7 @@ class Layer:
 class Layers:
     def __init__(self, parts: Mapping[str, ov.Model]) -> None:
         self._by_ending: dict[Words, list[Layer]] = defaultdict(list)
+        self.is_guarded = any(has_guard(model, ADAPTERS) for model in parts.values())
         for part, model in parts.items():
             for layer in _layers_in(model):
                 words = _words(f"{part}.{_module_path(layer.name)}")

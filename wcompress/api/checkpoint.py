@@ -48,12 +48,15 @@ def compress_checkpoint(
     Keyword Args:
         revision (str): A branch, tag or commit of a model on Hugging Face.
         subfolder (str): Where the model lies in its repository or folder.
+        variant (str): Which weights to read, such as "fp16" for model.fp16.safetensors.
         adapter (str): The folder or Hugging Face id of a PEFT LoRA adapter to merge into the checkpoint.
         task (str): The task to export a checkpoint for. By default it is found from the model.
         exporter (str): "direct" or "optimum". By default a model is built directly if it is understood.
         isolated_export (bool): Let uv install the packages that optimum needs for this model, apart from yours.
         trust_remote_code (bool): Allow code from the model's repository.
         force (bool): Replace the outputs that exist. Other files beside them stay.
+        copy (list[str]): Patterns of the source's files to copy, beside those that loaders read.
+        disable_convert_tokenizer (bool): Write no tokenizer IR, which only OpenVINO GenAI needs.
         save_plan (str): Write the plan to this file too.
         weight_format (str): In place of `mode`, as optimum-cli spells it. "fp16" and "fp32" give a float model.
         evaluate (bool): Compare the result with the original.
@@ -82,6 +85,9 @@ def compress_checkpoint(
     with _opened(source, output, call, judging, options) as opened:
         job, read = opened.job, opened.read
         job.check_memory("`report`" if opened.outputs.page else "`evaluate`" if compares else None, solves=True)
+        if job.is_long:  # a fault of the tokenizer must not wait for the end
+            read.tokenizer.wait()
+        read.source.stamps.check()
         curve = job.sweep() if sweeps else None
         report = job.run(lambda report: call.receive(with_notes(report, read.source)))
         record = record_of(opened.outputs.source, read.source, report, curve)
@@ -140,13 +146,14 @@ def _opened(
     with (
         call.execution.open_executor(engine) as executor,
         outputs.work_folder() as work,
-        open_input(source, work.scratch, writes=output is not None, defers=True) as read,
+        open_input(outputs, work.scratch, defers=True) as read,
     ):
         files = read.source.files
         target = GraphTarget(read.parts, files.folder, source.trust_remote_code, read.source.label)
         disk = Disk(work, call.execution.max_memory, cache(partial(_digest_of, files, target)))
         job = CompressionJob(target, call.compression, Resources(engine, executor, disk))
         job.check_reaches_width()
+        target.check_values(job.unrounded_weights, read.source.label)
         yield _Opened(outputs, read, target, job)
 
 

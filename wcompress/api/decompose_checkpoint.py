@@ -29,7 +29,7 @@ def decompose_checkpoint(
         compiled(pattern)
     with (
         outputs.work.held() if outputs.model else nullcontext() as work,
-        open_input(source, work.scratch if work else None, writes=bool(work), defers=False) as read,
+        open_input(outputs, work.scratch if work else None, defers=False) as read,
     ):
         parts, files = read.parts, read.source.files
         target = GraphTarget(parts, files.folder, source.trust_remote_code)

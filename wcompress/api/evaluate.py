@@ -62,8 +62,8 @@ def evaluate(
             4096, or less if the model or the data has less.
         quick: Measure only what the weights cost in accuracy: no speed, memory, default settings or long context.
         max_memory: A size such as "4GB". What needs a whole model is left out if that model would not fit.
-        **options: `revision`, `subfolder`, `adapter`, `task`, `exporter`, `isolated_export` and `trust_remote_code`, as
-            in `compress_checkpoint`. All but the last are for `original`.
+        **options: `revision`, `subfolder`, `variant`, `adapter`, `task`, `exporter`, `isolated_export` and
+            `trust_remote_code`, as in `compress_checkpoint`. All but the last are for `original`.
     """
     check_names("evaluate", options, SourceOptions)
     trusted = {"trust_remote_code": options.get("trust_remote_code")}

@@ -21,7 +21,8 @@ from .weight_format import FLOAT_FORMATS
 from .writing import CheckpointResult, record_of, write_model
 
 _SAVERS = {"fp16": save_float, "fp32": save_widened}
-_TAKEN = ("weight_format", "force", "work_dir", "threads", "on_report", *SourceOptions.__annotations__)
+_OF_THE_FOLDER = ("force", "copy", "disable_convert_tokenizer")
+_TAKEN = ("weight_format", *_OF_THE_FOLDER, "work_dir", "threads", "on_report", *SourceOptions.__annotations__)
 _ABOUT_THE_DATA = ("text_field", "subset_size", "tokens", "tokenizer")
 _FOR_JUDGING = ("evaluate", "report", "dataset", "eval_dataset", "prompts", *_ABOUT_THE_DATA)
 
@@ -36,13 +37,14 @@ def export_floats(
             raise WcompressError(f"`weight_format` {weight_format} rounds no weight, so `{name}` cannot go with it.")
     request = SourceRequest.checked(location, options)
     outputs = OutputRequest.checked(request, output, options, [], _judging(options) if compares else None, {})
-    with outputs.work_folder() as work, open_input(request, work.scratch, writes=True, defers=True) as read:
+    with outputs.work_folder() as work, open_input(outputs, work.scratch, defers=True) as read:
         target = GraphTarget(read.parts)
         if any(weight.is_compressed for weight in target.weights):
             raise WcompressError(
                 f"{read.source.label} is compressed already, so `weight_format` {weight_format} cannot give its floats "
                 "back. Export the original."
             )
+        target.check_values(target.weights, read.source.label)
         weights = tuple(_as_float(weight, FLOAT_FORMATS[weight_format]) for weight in target.weights)
         seconds, settings = time.perf_counter() - started, {"weight_format": weight_format}
         record = record_of(

@@ -1,6 +1,6 @@
 """The keywords that the compressing functions share, and the one place where they become requests."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -49,6 +49,8 @@ class PlanKeywords(PathKeywords, total=False):
 
 
 class CheckpointKeywords(PlanKeywords, total=False):
+    copy: str | Sequence[str] | None
+    disable_convert_tokenizer: bool
     weight_format: str | None
     evaluate: bool
     eval_dataset: Any

@@ -8,9 +8,13 @@ from pathlib import Path
 import openvino as ov
 
 from ..archive.naming import names_archive
+from ..ir.longrope import choose_factors_by_request
+from ..sources.extras import matching
 from ..sources.open import Source, open_files
 from ..sources.request import OPTIMUM, SourceRequest
+from ..sources.soundness import check_graphs
 from ..sources.tokenizer.conversion import TokenizerConversion, lacks_tokenizer_ir
+from .outputs import OutputRequest
 
 
 @contextmanager
@@ -31,20 +35,25 @@ class Input:
     source: Source
     parts: dict[str, ov.Model]
     tokenizer: TokenizerConversion
+    extras: dict[str, Path]  # the files that `copy` names
 
 
 @contextmanager
-def open_input(request: SourceRequest, scratch: Path | None, writes: bool, defers: bool) -> Iterator[Input]:
-    """If the run `writes` a model, its tokenizer is converted meanwhile. For `defers`, see `ModelFiles.read`."""
-    with TokenizerConversion(scratch) as tokenizer:
+def open_input(outputs: OutputRequest, scratch: Path | None, defers: bool) -> Iterator[Input]:
+    """If the run writes a model, its tokenizer is checked meanwhile. For `defers`, see `ModelFiles.read`."""
+    request, writes = outputs.source, outputs.model is not None
+    with TokenizerConversion(scratch, outputs.converts_tokenizer) as tokenizer:
         if writes and _may_need_a_tokenizer(request):
             tokenizer.warm_up()
         with open_source(request, scratch) as source, tokenizer:  # the child ends before its files go
+            extras = matching(source.places, outputs.copy, outputs.private)
             parts = source.files.read(defers)
+            for model in parts.values() if outputs.device != "NPU" else ():  # its plugin has a way of its own
+                choose_factors_by_request(model)
             if writes:
-                generates = any(model.get_variables() for model in parts.values())
-                tokenizer.begin(source.files.folder, generates, request.trust_remote_code)
-            yield Input(source, parts, tokenizer)
+                tokenizer.begin(source.files.folder, parts, request.trust_remote_code)
+            check_graphs(source.files, parts, source.label)
+            yield Input(source, parts, tokenizer, extras)
 
 
 def _may_need_a_tokenizer(request: SourceRequest) -> bool:

@@ -20,6 +20,7 @@ from ..ir.ownership import is_model_name
 from ..output.card.command import Command
 from ..output.page import check_page
 from ..primitives.errors import WcompressError, switch
+from ..sources.extras import checked_patterns
 from ..sources.request import SourceRequest
 from ..sources.resolve import other_folders
 from ..system.atomic import check_writable
@@ -59,6 +60,8 @@ class OutputRequest:
     judging: Judging | None
     command: str  # tells this run from one with other arguments
     spoken: Command  # for the card
+    copy: Sequence[str]  # patterns of further files to take from the source
+    converts_tokenizer: bool
 
     @classmethod
     def checked(
@@ -79,11 +82,26 @@ class OutputRequest:
         merged = other_folders(source)
         tidy([source.path, *merged, *inputs], list(filter(None, (model, plan, page))), work_dir)
         spoken = Command(verb, source, {**options, **settings})
-        request = cls(source, merged, model, plan, page, force, work_dir, inputs, judging, command, spoken)
+        copy = checked_patterns(options.get("copy"))
+        converts = not switch(options.get("disable_convert_tokenizer"), "disable_convert_tokenizer")
+        request = cls(
+            source, merged, model, plan, page, force, work_dir, inputs, judging, command, spoken, copy, converts
+        )
         request._check()
         if judging is not None:
             judging.data.check_location()
         return request
+
+    @property
+    def device(self) -> str:
+        """That the result is to run on, as OpenVINO names it."""
+        return str(self.spoken.options.get("for_device") or "cpu").strip().upper()
+
+    @property
+    def private(self) -> list[Path]:
+        """The data that the run reads, and all that it writes. None of it is ever copied into the output."""
+        work = self.work.path if self.model else None
+        return [*self.inputs, *filter(None, (self.model, self.plan, self.page, work))]
 
     @cached_property
     def packs(self) -> bool:

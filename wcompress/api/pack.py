@@ -37,7 +37,7 @@ def pack(
     if isinstance(model, Path) or source.path.exists():
         return packing.pack(source.location, output, coder=coder, threads=threads, force=force)
     packing.check_archive_output(Path(output).expanduser(), None, force)
-    place = locate(source.location, source.revision, source.subfolder)
+    place = locate(source.location, source.revision, source.subfolder).in_variant(None)
     with temporary_folder() as folder:
         for name, file in place.fetch_all().items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

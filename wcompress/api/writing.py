@@ -1,7 +1,7 @@
 """Puts a finished model in its place, with its record, and compares it with the original."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ..core.plan import Plan
 from ..core.plan_file import write_plan
 from ..core.report import Curve, Report
 from ..frameworks.openvino.target import GraphTarget
+from ..ir.companions import companions
 from ..ir.destination import Destination
 from ..ir.files import ModelFiles
 from ..ir.ownership import CARD, RECORD, add_listing, is_own, listing_in, listing_of
@@ -21,11 +22,13 @@ from ..ir.streamed import save_ir
 from ..output.card.card import Card
 from ..output.card.loading import loading_of
 from ..output.card.original import Original
-from ..output.folder import write_folder
+from ..output.folder import write_folder, written_names
 from ..output.page import write_page
+from ..output.paths import remove_paths
 from ..output.record import Record, versions, write_record
 from ..primitives.errors import WcompressError
 from ..primitives.parallel import thread_count
+from ..sources.extras import left_behind
 from ..sources.open import Source
 from ..sources.request import SourceRequest
 from ..system.atomic import staged
@@ -33,6 +36,8 @@ from ..system.places import is_within, names_in, real
 from ..system.terminal import size_text, wrapped
 from .open import Input
 from .outputs import OutputRequest
+
+_NAMED_FILES = 12
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,14 @@ class CheckpointResult:
         output: The folder or archive.
         file_bytes: The size of the weights' files, or of the whole archive.
         page: The HTML report, if one was asked for.
+        left_behind: The source's files and folders that no loader reads, and that were not copied.
     """
 
     record: Record
     output: Path
     file_bytes: int
     page: Path | None
+    left_behind: tuple[str, ...] = ()
 
     @property
     def report(self) -> Report:
@@ -69,19 +76,29 @@ class CheckpointResult:
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with --json."""
         record = self.record
-        extras = {
+        extras: dict[str, Any] = {
             name: part.to_dict() for name, part in (("evaluation", record.evaluation), ("curve", record.curve)) if part
         }
         extras |= {"export": asdict(record.export)} if record.export else {}
+        extras |= {"left_behind": list(self.left_behind)} if self.left_behind else {}
         return {"output": str(self.output), "file_bytes": self.file_bytes, **record.report.to_dict(), **extras}
 
     def __str__(self) -> str:
         record, page = self.record, f" and {self.page}" if self.page else ""
-        ending = filter(None, (record.export, f"Wrote {self.output} ({size_text(self.file_bytes)}){page}."))
+        wrote = f"Wrote {self.output} ({size_text(self.file_bytes)}){page}."
+        ending = filter(None, (record.export, _said_of(self.left_behind), wrote))
         written = "\n".join([str(replace(record.report, measurement=None)), *(wrapped(str(line)) for line in ending)])
         return "\n\n".join(
             map(str, filter(None, (record.curve, written, record.evaluation or record.report.measurement)))
         )
+
+
+def _said_of(left_behind: Sequence[str]) -> str | None:
+    if not left_behind:
+        return None
+    more = f" and {len(left_behind) - _NAMED_FILES:,} more" if len(left_behind) > _NAMED_FILES else ""
+    named = ", ".join(left_behind[:_NAMED_FILES])
+    return f"Left behind, since no loader reads them: {named}{more}. --copy takes such files."
 
 
 def with_notes(report: Report, source: Source) -> Report:
@@ -115,25 +132,32 @@ def write_model(
     folder, source = destination.path, read.source.files
     original = Original.at(read.source.place) if read.source.place else Original()
 
-    def finish(draft: ModelFiles) -> Card:
+    needed = companions(source)
+    extras = {name: file for name, file in read.extras.items() if name not in written_names(source)}
+
+    def finish(draft: ModelFiles) -> tuple[Card, Record]:
         assert draft.folder is not None
-        read.tokenizer.add_to(draft.folder)
+        read.source.stamps.check()
+        notes = (*record.report.notes, *read.tokenizer.add_to(draft.folder))
+        for file in filter(Path.is_file, map(draft.folder.joinpath, needed)):
+            remove_paths(file)
         if outputs.page and is_within(outputs.page, folder):  # the source may have a page of that name
             (draft.folder / os.path.relpath(real(outputs.page), real(folder))).unlink(missing_ok=True)
-        loading = loading_of(target.parts, draft, str(record.report.settings.get("for_device", "cpu")).strip().upper())
-        card, sized = (
-            Card.of(original, outputs.spoken, loading, read.source.is_merged, draft.folder),
-            replace(record, file_bytes=draft.size),
-        )
+        loading = loading_of(target.parts, draft, outputs.device)
+        card = Card.of(original, outputs.spoken, loading, read.source.adapter is not None, draft.folder)
+        sized = replace(record, file_bytes=draft.size, report=replace(record.report, notes=notes))
         card.write(draft.folder, sized)
         write_record(draft.folder, sized)
         add_listing(draft.folder, listing_of(draft.folder))
         if not outputs.packs:
             outputs.work.claims.add((draft.folder / name, folder / name) for name in names_in(draft.folder))
-        return card
+        return card, sized
 
-    written, card = write_folder(destination, source, target.parts, record.report, finish, target.store, save)
-    record, size = replace(record, file_bytes=written.size), written.size
+    copied = extras | needed
+    written, (card, record) = write_folder(
+        destination, source, copied, target.parts, record.report, finish, target.store, save
+    )
+    size = written.size
     try:
         save_plan(outputs, plan)
         if outputs.judging is not None:
@@ -141,13 +165,23 @@ def write_model(
                 record = _judged(outputs, record, source, written)
             except WcompressError as error:
                 raise WcompressError(f"{outputs.model} is written, but evaluating it failed. {error}") from None
-            _write_evaluation(outputs, folder, record, card)
+            read.source.stamps.check()
+            _write_evaluation(outputs, folder, _public(record), card)
     finally:
         if outputs.packs:
             size = _pack(outputs, folder, outputs.model, threads)
     if outputs.page:
-        write_page(outputs.page, record, outputs.force)
-    return CheckpointResult(record, outputs.model, size, outputs.page)
+        is_published = is_within(outputs.page, outputs.model)
+        write_page(outputs.page, _public(record) if is_published else record, outputs.force)
+    left = left_behind(read.source.places, [*copied, *[CARD] * original.card_is_ours])
+    return CheckpointResult(record, outputs.model, size, outputs.page, tuple(left))
+
+
+def _public(record: Record) -> Record:
+    """The folder may be shared, so it holds no answer to the user's own prompts, pictures or clips."""
+    if record.evaluation is None or not record.evaluation.answers:
+        return record
+    return replace(record, evaluation=replace(record.evaluation, answers=()), answers=())
 
 
 def _write_evaluation(outputs: OutputRequest, folder: Path, record: Record, card: Card) -> None:

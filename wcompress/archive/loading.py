@@ -7,6 +7,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..ir.files import is_tokenizer, last_line
+from ..ir.guards import is_refusal_of_the_bit_order, with_bit_order_unchecked
 from ..ir.three_bits import repacked
 from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import WcompressError
@@ -27,9 +28,18 @@ def read_model(archive: str | Path, file: str | None = None, *, threads: int | N
         if weights_name:
             reader.read_into(weights_name, 0, weights.data)
     try:
-        return repacked(core().read_model(text, weights), just_read=True)
+        return repacked(_read(text, weights), just_read=True)
     except RuntimeError as error:
         raise WcompressError(f"OpenVINO cannot read {xml} in {archive}: {last_line(error)}.") from None
+
+
+def _read(xml: bytes, weights: ov.Tensor) -> ov.Model:
+    try:
+        return core().read_model(xml, weights)
+    except RuntimeError as error:
+        if not is_refusal_of_the_bit_order(error):
+            raise
+    return core().read_model(with_bit_order_unchecked(xml), weights)
 
 
 def _model_files(reader: Reader, wanted: str | None) -> tuple[str, str | None]:

@@ -4,14 +4,13 @@ import shutil
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from ..ir.destination import Destination
-from ..ir.three_bits import is_for_another_runtime
-from ..primitives.backends.openvino.devices import core
+from ..ir.three_bits import is_file_for_another_runtime
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.atomic import staged_folder
 from ..system.leftovers import belongs_to_a_run, remove_leftovers, temporary_folder
@@ -39,14 +38,12 @@ def unpack(
     """
     output = Path(output).expanduser()
     summary, graphs = _unpack(archive, output, threads, force)
-    for xml in graphs:
-        with suppress(RuntimeError):  # a damaged model is restored as it was, too
-            if is_for_another_runtime(core().read_model(xml)):
-                message = (
-                    f"{xml} has 3-bit weights for another version of OpenVINO, and this one gives wrong outputs with "
-                    "them. Compress it again, which repacks them without loss."
-                )
-                warnings.warn(message, WcompressWarning, stacklevel=2)
+    for xml in filter(is_file_for_another_runtime, graphs):
+        message = (
+            f"{xml} has 3-bit weights for another version of OpenVINO, which this one cannot run. Compress it again, "
+            "which repacks them without loss."
+        )
+        warnings.warn(message, WcompressWarning, stacklevel=2)
     return summary
 
 

@@ -3,13 +3,12 @@
 from argparse import ArgumentParser
 
 from .paths import name_or_path, path
-from .source_parser import MODEL, add_source_flags
+from .source_parser import MODEL, add_folder_flags, add_source_flags
 
 
 def _decompose(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=name_or_path, metavar="MODEL", help=MODEL)
-    parser.add_argument("-o", "--output", type=path, metavar="DIR", help="the folder to write, or a NAME.wcz archive")
-    parser.add_argument("--force", action="store_true", help="replace outputs that exist; other files beside them stay")
+    add_folder_flags(parser)
 
     goal = parser.add_argument_group("what to reach (give one)")
     goal.add_argument("--speedup", type=float, metavar="X", help="how many times as fast one inference is to be")

@@ -12,7 +12,7 @@ from .decompose_parser import DECOMPOSE_COMMAND
 from .evaluate_parser import EVALUATE_COMMAND
 from .paths import name_or_path, path
 from .run_parser import RUN_COMMAND
-from .source_parser import MODEL, add_source_flags
+from .source_parser import MODEL, add_folder_flags, add_source_flags
 
 _BACKENDS = "auto (default), native, openvino, torch, torch-compiled or numpy"
 _MODES = (
@@ -66,8 +66,7 @@ def build_parser() -> ArgumentParser:
 
 def _compress(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=name_or_path, metavar="SOURCE", help=MODEL)
-    parser.add_argument("-o", "--output", type=path, metavar="DIR", help="the folder to write, or a NAME.wcz archive")
-    parser.add_argument("--force", action="store_true", help="replace outputs that exist; other files beside them stay")
+    add_folder_flags(parser)
 
     what = parser.add_argument_group("what each weight becomes")
     what.add_argument("--mode", help=_MODES)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..primitives.formats import Format, Scheme
-from .weight import PER_CHANNEL, Role
+from .weight import PER_CHANNEL, Role, WeightInfo
 
 _INTEGERS = ("u8", "i8", "u4", "i4")
 
@@ -41,6 +41,12 @@ class Hardware:
         types = _INTEGERS if role == Role.EMBEDDING else self.multiplies
         return not (fmt.table_type or fmt.split_planes) and fmt.storage in types
 
+    def miscomputes(self, scheme: Scheme, weight: WeightInfo) -> bool:
+        """Which of these sizes go wrong depends on the processor, so no check on one machine can allow any."""
+        size = scheme.group_size
+        is_grouped = size is not None and size < weight.reduction and size % self.group_multiple == 0
+        return self.powers_of_two_only and is_grouped and (size or 1).bit_count() > 1
+
     def objection(self, scheme: Scheme, role: Role) -> str | None:
         device, fmt, size = f"The {self.name.upper()}", scheme.format, scheme.group_size
         if self.symmetric_only and not fmt.symmetric:
@@ -57,8 +63,6 @@ class Hardware:
                 f"{device} has no fast kernel for groups of {size}, and may refuse them "
                 f"or expand them to float. Use a multiple of {self.group_multiple}."
             )
-        if self.powers_of_two_only and size.bit_count() > 1:
-            return f"{device} gives wrong outputs for some weights in groups of {size}. Use a power of two."
         if self.has_guide and size not in self.candidate_sizes:
             advised = " or ".join(map(str, (*self.candidate_sizes, PER_CHANNEL)))
             return f"{device} guide asks for a group size of {advised} for this model, not {size}. It may run slower."

@@ -17,12 +17,14 @@ from .chats import Chat
 from .dataset import Data
 from .fields import Record
 from .records import Passage, in_passages
+from .template import ChatTemplate
 from .variety import fresh_tokens, warns_if_poor
 
 Ids = NDArray[np.int64]
 
 BUILT_IN = "the built-in text"
 POOL_TOKENS = 2_000_000  # windows are spread over this much of a dataset, from its start
+_LONE_VOCABULARIES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json", "vocab.txt")
 _BATCH_CHARACTERS = 1 << 16
 
 
@@ -34,8 +36,7 @@ class Tokenizer:
 
     @classmethod
     def in_folder(cls, folder: Path | None, trust_remote_code: bool = False) -> "Tokenizer | None":
-        present = folder and any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json"))
-        return cls(folder, trust_remote_code) if present else None
+        return cls(folder, trust_remote_code) if folder and has_tokenizer(folder) else None
 
     @cached_property
     def _fast(self) -> Any:
@@ -83,18 +84,31 @@ class Tokenizer:
     def decode(self, ids: list[int]) -> str:
         return str((self._fast or self._full).decode(ids, skip_special_tokens=True))
 
+    @cached_property
+    def _template(self) -> ChatTemplate | None:
+        if isinstance(self._source, Path):
+            return ChatTemplate.in_folder(self._source)
+        if not getattr(self._source, "chat_template", None):
+            return None
+        tokens = {name: str(text) for name, text in self._source.special_tokens_map.items() if name.endswith("_token")}
+        return ChatTemplate(self._source.get_chat_template(), tokens)
+
     @property
     def has_chat_template(self) -> bool:
-        return bool(getattr(self._full, "chat_template", None))
+        return self._template is not None
 
     def render(self, chat: Chat, prompts: bool = False) -> str:
         """With `prompts`, it ends where the model's answer is to begin."""
-        if not chat or not self.has_chat_template:
+        if not chat or self._template is None:
             return "\n".join(f"{message['role']}: {message['content']}" for message in chat)
-        try:
-            return str(self._full.apply_chat_template(chat, tokenize=False, add_generation_prompt=prompts))
-        except Exception as error:  # a template raises whatever its author chose
-            raise WcompressError(f"The model's chat template refuses a chat in the dataset: {error}") from None
+        return self._template.render(chat, prompts)
+
+
+def has_tokenizer(folder: Path) -> bool:
+    """With no config of its own, a tokenizer's class follows from the model's."""
+    if any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json")):
+        return True
+    return (folder / "config.json").is_file() and any((folder / name).is_file() for name in _LONE_VOCABULARIES)
 
 
 @lru_cache(1)

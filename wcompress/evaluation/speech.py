@@ -52,8 +52,7 @@ def with_word_errors(
     cut = [clip for clip in clips if _seconds(clip) > MAX_CLIP_SECONDS]
     if cut:
         pair.notes.append(
-            f"Only the first {MAX_CLIP_SECONDS} s of a clip are heard, so no reference is used for {len(cut)} of them "
-            f"(first: {cut[0].path.name})."
+            f"Only the first {MAX_CLIP_SECONDS} s of a clip are heard, so no reference is used for {len(cut)} of them."
         )
     answers = [
         Answer(clip.path.name, first.strip(), second.strip(), None if clip in cut else clip.text)

@@ -14,6 +14,7 @@ from ..system.leftovers import WORK_SUFFIX, is_work_folder
 from ..system.locks import clear, holding
 from ..system.pinned import remove_once_empty
 from ..system.places import real, with_room
+from ..system.stamps import SourceChanged
 from ..system.terminal import size_text
 from .abandoned import CLAIMS, SCRATCH, keep_what_resumes
 from .abandoned import ENTRY_SUFFIX as ENTRY_SUFFIX
@@ -53,7 +54,7 @@ class WorkFolder:
                 with self._explaining_a_full_disk():
                     yield self
             except BaseException as error:
-                if not self._resumes:
+                if not self._resumes or isinstance(error, SourceChanged):
                     clear(self.path)
                 elif keep_what_resumes(self.path, with_claims=isinstance(error, KeyboardInterrupt)):
                     error.add_note(f"The solved weights stay in {self.path}, and the same command goes on from them.")

@@ -11,7 +11,15 @@ from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.atomic import check_replaceable, check_writable
 from ..system.leftovers import belongs_to_a_run
 from ..system.places import inode, is_real_folder, is_within, names_in, real
-from .ownership import RECORD, add_listing, is_model_name, listing_in, model_folders, own_files
+from .ownership import (
+    RECORD,
+    add_listing,
+    is_model_name,
+    listing_in,
+    model_folders,
+    own_files,
+    weights_of_another_model,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,11 @@ class Destination:
         if not named and not any(name.endswith((".xml", "model_index.json")) for name in old):
             raise WcompressError(f"{self.path} is not empty, and is not a model's folder to replace. Choose another.")
         self._check_inputs(folder, old)
+        if weights := weights_of_another_model(folder, old):
+            raise WcompressError(
+                f"{self.path} holds {weights.name}, which needs the config and the tokenizer beside it. A new model "
+                "would replace those, so choose another folder."
+            )
         if not self.force and not all(self.is_unfinished(folder / name) for name in old - {RECORD}):
             raise WcompressError(f"{self.path} exists. Pass `force` to replace the model in it.")
         for name in sorted(old):

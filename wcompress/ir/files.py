@@ -9,8 +9,10 @@ import openvino as ov
 
 from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import WcompressError
+from ..system.leftovers import temporary_folder
 from ..system.terminal import progress
 from .deferred import deferred_in, materialize
+from .guards import is_refusal_of_the_bit_order, with_bit_order_unchecked
 from .links import Link, link, links_of, spans_of
 from .onnx_data import beside_its_data, data_files
 from .three_bits import repacked
@@ -70,7 +72,7 @@ def read_model(path: Path) -> ov.Model:
     is_ir, weights = path.suffix.lower() == ".xml", weights_of(path)
     try:
         with beside_its_data(path) as readable:
-            model: ov.Model = core().read_model(*([path, weights] if is_ir and weights.exists() else [readable]))
+            model: ov.Model = _read_ir(path, weights) if is_ir and weights.exists() else core().read_model(readable)
     except RuntimeError as error:
         cause = last_line(error)
         if is_ir and re.search("bin file|weights", cause, re.IGNORECASE):
@@ -80,6 +82,17 @@ def read_model(path: Path) -> ov.Model:
             cause = f"it is damaged, or not one of {', '.join(MODEL_SUFFIXES)}"
         raise WcompressError(f"OpenVINO cannot read {path}: {cause}.") from None
     return repacked(model, just_read=True)
+
+
+def _read_ir(xml: Path, weights: Path) -> ov.Model:
+    try:
+        return core().read_model(xml, weights)
+    except RuntimeError as error:
+        if not is_refusal_of_the_bit_order(error):
+            raise
+    with temporary_folder() as folder:
+        (folder / xml.name).write_bytes(with_bit_order_unchecked(xml.read_bytes()))
+        return core().read_model(folder / xml.name, weights)
 
 
 def last_line(error: Exception) -> str:

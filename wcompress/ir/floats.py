@@ -1,6 +1,6 @@
 """Saves a model with f16 or f32 weights, a run of values at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,27 +15,32 @@ from ..primitives.scales import F16_MOST
 from ..system.pages import MappedFiles
 from .deferred import STORED, is_joined, slabs_of, stored_values
 from .editor import mark_decompression
-from .nodes import consumers, reachable, type_name, values_of
+from .nodes import consumers, producers, reachable, type_name, values_of
 from .streamed import save_appending
 
 _RUN = 1 << 22
 _PASSING = ("Convert", "Reshape", "Transpose")
+_ENDS_AN_ANGLE = ("ShapeOf", "Convolution", "ScaledDotProductAttention")
+_LEAST_WEIGHT_AXIS = 3  # LongRoPE has two frequencies for each angle
 _READERS = ("MatMul", "Gather", "Convolution", "EmbeddingBag")
 
 
 def save_float(model: ov.Model, xml: Path) -> None:
     """As optimum's fp16 export, whatever the weights' type is. They may be mapped or deferred.
 
-    A weight with a value past f16's range is refused, and any other such constant keeps its type. The model is not
-    changed.
+    A weight with a value past f16's range is refused, and any other such constant keeps its type, as rotary
+    frequencies do. The model is not changed.
     """
     model, files = model.clone(), MappedFiles()
     runs: dict[ov.Node, Iterable[NDArray[Any]]] = {}
+    exact = _of_angles(model)
     for node in _floats(model):
-        is_weight = node.get_type_name() != "Constant" or _is_weight(node)
-        if not is_weight and _too_large(values_of(node)).size:  # OpenVINO would clip it
+        counts_as_weight = node.get_type_name() != "Constant" or is_weight(node)
+        if not counts_as_weight and (node.get_instance_id() in exact or _too_large(values_of(node)).size):
             runs[node] = [values_of(node)]
-        elif is_weight or type_name(node) == "bf16":  # OpenVINO narrows the other f32 constants, where that is safe
+        elif (
+            counts_as_weight or type_name(node) == "bf16"
+        ):  # OpenVINO narrows the other f32 constants, where that is safe
             runs[_in_f16(node)] = _halved(node, files)
     save_appending(model, xml, runs, partial(ov.save_model, compress_to_fp16=True))
 
@@ -55,8 +60,17 @@ def _floats(model: ov.Model) -> list[ov.Node]:
     return [node for node in (*stacks, *alone) if type_name(node) in ("f16", "bf16", "f32")]
 
 
-def _is_weight(constant: ov.Node) -> bool:
-    if sum(size > 1 for size in constant.shape) < 2:
+def _of_angles(model: ov.Model) -> Collection[int]:
+    """The nodes that a sine's angle comes from, short of any layer. An error in a frequency grows with the position."""
+
+    def sources(node: ov.Node) -> list[ov.Node]:
+        return [] if node.get_type_name() in _ENDS_AN_ANGLE else producers(node)
+
+    return reachable((node for node in model.get_ops() if node.get_type_name() in ("Sin", "Cos")), sources).keys()
+
+
+def is_weight(constant: ov.Node) -> bool:
+    if sum(size >= _LEAST_WEIGHT_AXIS for size in constant.shape) < 2:
         return False
     readers = reachable(consumers(constant), lambda node: consumers(node) if node.get_type_name() in _PASSING else ())
     return any(kind in node.get_type_name() for node in readers.values() for kind in _READERS)

@@ -6,7 +6,7 @@ They are known by their names, or by the list that the folder's record keeps of 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,10 @@ _MODEL_FILE = re.compile(
     re.VERBOSE,
 )
 _OTHER_PART = re.compile(r"openvino_(?!model_)\w+\.(xml|bin)")  # openvino_model_fp32.xml is somebody's copy
+_OTHER_WEIGHTS = re.compile(
+    r".+\.(safetensors|onnx)|(diffusion_)?pytorch_model.*\.bin|adapter_model\.bin|tf_model.*\.h5|flax_model.*\.msgpack",
+    re.IGNORECASE,
+)
 _CONFIG_KEYS = {"model_type", "architectures", "architecture", "transformers_version", "_class_name"}
 
 Listing = Mapping[str, str | None]  # by name, a digest of each file that its name does not show to be a model's
@@ -53,6 +57,18 @@ def own_files(folder: Path) -> set[str]:
         else:
             own |= {file.relative_to(folder).as_posix() for file in place.iterdir() if _is_known(file)}
     return own
+
+
+def weights_of_another_model(folder: Path, own: Collection[str]) -> Path | None:
+    """A file of weights that is not among `own`, and that lies beside a config or a tokenizer that is."""
+    for place in filter(is_real_folder, model_folders(folder)):
+        names = {file.relative_to(folder).as_posix(): file for file in sorted(place.iterdir())}
+        settings = (file.name for name, file in names.items() if name in own and is_model_name(name))
+        if any(not name.startswith("openvino_") and name != RECORD for name in settings):
+            for name, file in names.items():
+                if name not in own and _OTHER_WEIGHTS.fullmatch(file.name):
+                    return file
+    return None
 
 
 def model_folders(folder: Path) -> Iterator[Path]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..primitives.errors import WcompressError
 from ..system.text import read_config
-from .companions import WEIGHTLESS_MODULES, modules_in
 from .kinds import architecture_in
+from .loader_files import WEIGHTLESS_MODULES, modules_in
 
 Floats = NDArray[np.float32]
 

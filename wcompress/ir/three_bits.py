@@ -3,14 +3,17 @@
 import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import openvino as ov
 
+from ..primitives.backends.openvino.devices import core
 from ..primitives.errors import one_of
 from ..primitives.formats import FORMATS, Format
 from ..primitives.packing import pack, unpack
 from .editor import Editor
+from .guards import BIT_ORDER, guard_bit_order, is_refusal_of_the_bit_order, remove_guard
 from .nodes import all_nodes, bytes_of, type_name
 
 _PLANES = FORMATS["int3_sym"]
@@ -47,17 +50,27 @@ def is_for_another_runtime(model: ov.Model) -> bool:
     return _stored_order(model, just_read=True) not in (None, _runtime_order()) and bool(_constants(model))
 
 
+def is_file_for_another_runtime(xml: Path) -> bool:
+    """A damaged one is not."""
+    try:
+        return is_for_another_runtime(core().read_model(xml))
+    except RuntimeError as error:
+        return is_refusal_of_the_bit_order(error)
+
+
 def repack(editor: Editor, model: ov.Model, just_read: bool = False) -> None:
     """Puts weights that were written for another OpenVINO into this one's order."""
     if (order := _stored_order(model, just_read)) is None or order == _runtime_order():
         return
     old, new = _FORMATS[order], _FORMATS[_runtime_order()]
-    for constant in _constants(model):
+    remove_guard(editor, model, BIT_ORDER)
+    for constant in (constants := _constants(model)):
         tensor = ov.Tensor(ov.Type.u3, constant.shape)
         bytes_of(tensor)[:] = pack(unpack(bytes_of(constant), old, tensor.size), new)
         repacked = ov.op.Constant(tensor, shared_memory=True)
         repacked.set_friendly_name(constant.get_friendly_name())
         editor.move_all(constant.output(0).get_target_inputs(), repacked)
+    if constants:
         mark_order(editor, model)
 
 
@@ -68,15 +81,17 @@ def repacked(model: ov.Model, just_read: bool = False) -> ov.Model:
 
 
 def mark_order(editor: Editor, model: ov.Model) -> None:
+    """For wcompress in the rt_info, and for a runtime of the other order by a guard."""
     editor.set_info(model, _KEY, _runtime_order())
+    guard_bit_order(editor, model)
 
 
 def order_note() -> str:
     other = next(runtimes for order, runtimes in _RUNTIMES.items() if order != _runtime_order())
     return (
         f"This model needs OpenVINO {_RUNTIMES[_runtime_order()]}, for the bit order of its 3-bit weights. OpenVINO "
-        f"{other} gives wrong outputs with them, and no error. For such a runtime, install it and compress this "
-        "result again, which repacks them without loss."
+        f"{other} refuses to load it. For such a runtime, install it and compress this result again, which repacks "
+        "them without loss."
     )
 
 

@@ -12,12 +12,13 @@ from ..core.report import Report
 from ..core.solution import WeightStore
 from ..core.weight import KEEP
 from ..frameworks.optimum_config import config_of
-from ..ir.companions import companions
 from ..ir.destination import Destination
 from ..ir.files import ModelFiles, last_line
+from ..ir.ownership import RECORD
 from ..ir.streamed import save_ir, save_onto
 from ..primitives.errors import WcompressError
 from ..system.atomic import staged_folder
+from .paths import remove_paths_from_info
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 def write_folder(
     destination: Destination,
     source: ModelFiles,
+    copied: Mapping[str, Path],
     parts: Mapping[str, ov.Model],
     report: Report,
     finish: Callable[[ModelFiles], T],
@@ -33,15 +35,17 @@ def write_folder(
 ) -> tuple[ModelFiles, T]:
     """`finish` may add to the folder before it takes its place, and its result is returned too.
 
-    A part whose weights are on `store` is used up.
+    `copied` has the files to copy, by their names in the output. A part whose weights are on `store` is used up.
     """
     names = {part: _name_in_output(source, file) for part, file in source.parts.items()}
     output = destination.path
     with staged_folder(output, destination.make_way) as draft:
-        for name, file in companions(source):
+        for name, file in copied.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, draft / name)
         for part, model in parts.items():
+            remove_paths_from_info(model)
+            (draft / names[part]).parent.mkdir(exist_ok=True)
             try:
                 if store is not None and part in store.bins:
                     save_onto(model, draft / names[part], store.bins[part])
@@ -58,6 +62,12 @@ def write_folder(
             (draft / "openvino_config.json").unlink(missing_ok=True)
         finished = finish(ModelFiles({part: draft / name for part, name in names.items()}, draft))
     return ModelFiles({part: output / name for part, name in names.items()}, output), finished
+
+
+def written_names(source: ModelFiles) -> set[str]:
+    """Of the files that a run makes itself, and so never copies."""
+    graphs = [_name_in_output(source, file) for file in source.parts.values()]
+    return {RECORD, *(graph.with_suffix(end).as_posix() for graph in graphs for end in (".xml", ".bin"))}
 
 
 def _name_in_output(source: ModelFiles, file: Path) -> Path:

@@ -20,7 +20,7 @@ from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.formats import Scheme
 from .cautions import cautions, cautions_of_sets
 from .minmax import schemes_of, solve
-from .planner import FIXED, Choices, draft_choices
+from .planner import FIXED, IGNORED, Choices, draft_choices
 from .preflight import preflight
 from .request.compression import CompressionRequest
 from .rounded import keeps_codes, notes_on_rounding
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from .calibration.calibrate import Calibration
     from .measure import QuickCheck
     from .refining.stage import RefiningStage
+
+_LARGE_VALUES = 1_000_000_000
 
 
 class CompressionJob:
@@ -111,6 +113,20 @@ class CompressionJob:
             if message not in self._warned:
                 warnings.warn(message, WcompressWarning, stacklevel=2)
         self._warned.update(messages)
+
+    @property
+    def unrounded_weights(self) -> list[WeightInfo]:
+        """Those whose values no stage reads, though the caller has not asked to skip them."""
+        kept = (
+            weight for weight, choice in self._draft.choices.items() if not choice.scheme and choice.note != IGNORED
+        )
+        return [weight for weight in kept if not weight.is_compressed]
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a few seconds before it would go unnoticed."""
+        is_large = sum(weight.count for weight in self._target.weights) > _LARGE_VALUES
+        return self._effort.method.gptq or self._request.allocates or (is_large and not self._effort.method.is_plain)
 
     def check_reaches_width(self) -> None:
         """Refuses what would give a model that is wider than was asked, because it is compressed already."""

@@ -21,6 +21,7 @@ from .rounded import exact_scheme, keeps_codes, narrows, own_group_size
 Choices = dict[WeightInfo, Choice]
 
 FIXED = "optimum's fix for this model"
+IGNORED = "in ignored_scope"
 _COMPRESSED = "already compressed"
 
 # Rotary frequencies are the usual case: a table of one column, whose small errors grow with the position.
@@ -54,7 +55,7 @@ def draft_choices(target: Target, recipe: Recipe, stored: StoredPlan | None) -> 
                 warnings.warn(f"{weight.name} cannot be {wish.mode}: {obstacle}.", WcompressWarning, stacklevel=2)
             choices[weight] = Choice(None, obstacle)
         elif weight in ignored:
-            choices[weight] = Choice(None, "in ignored_scope")
+            choices[weight] = Choice(None, IGNORED)
         elif wish and _is_narrow_enough(weight, recipe.formats.get(wish.mode)):
             choices[weight] = Choice(None, _COMPRESSED)
         elif wish:

@@ -1,5 +1,6 @@
 """Loading GenAI's pipelines, and waiting for them."""
 
+import importlib
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from ..ir.files import last_line
-from ..primitives.errors import WcompressError, import_extra
+from ..primitives.errors import WcompressError
 from ..system.terminal import activity
 
 _UNKNOWN_TYPE = re.compile(r"Unsupported '(.*)' VLM model type")
@@ -20,7 +21,7 @@ _LOOKS_EVERY_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
 def genai() -> ModuleType:
-    return import_extra("openvino_genai", "genai", "Running a model")
+    return importlib.import_module("openvino_genai")
 
 
 class Loader:

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import openvino as ov
 
-from ..ir.files import folder_files, read_model
+from ..ir.files import folder_files
 from ..ir.genai import why_not_genai
 from ..ir.kinds import Kind, kind_of
-from ..ir.three_bits import is_for_another_runtime
-from ..primitives.backends.openvino.devices import core
+from ..ir.three_bits import is_file_for_another_runtime
 from ..primitives.errors import WcompressError
 from ..system.memory import peak_memory
 from .chat import chat, describe
@@ -40,25 +39,18 @@ def run_folder(folder: Path, label: str, request: RunRequest) -> Outcome:
 
 
 def _checked_kind(load: Loader) -> Kind:
-    parts = {name: _as_stored(file) for name, file in folder_files(load.folder).parts.items()}
-    if not parts:
+    files = folder_files(load.folder)
+    if not files.parts:
         raise WcompressError(
             f"{load.label} holds no openvino_model.xml or the like. Give a folder that `wcompress compress` wrote."
         )
-    if any(map(is_for_another_runtime, parts.values())):
+    if any(map(is_file_for_another_runtime, files.parts.values())):
         raise WcompressError(
-            f"OpenVINO {ov.get_version().partition('-')[0]} would misread the 3-bit weights of {load.label}, which are "
+            f"OpenVINO {ov.get_version().partition('-')[0]} cannot run the 3-bit weights of {load.label}, which are "
             "in another version's bit order. Compress the folder again, which repacks them without loss."
         )
+    parts = files.read()
     kind = kind_of(parts, load.folder)
     if cause := why_not_genai(kind, parts, load.folder):
         raise load.refusal(cause, "OpenVINO itself or optimum-intel")
     return kind
-
-
-def _as_stored(file: Path) -> ov.Model:
-    """As GenAI will read it. `read_model` would repack its 3-bit weights, but says what is wrong with a file."""
-    try:
-        return core().read_model(file)
-    except RuntimeError:
-        return read_model(file)

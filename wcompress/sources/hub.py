@@ -1,4 +1,4 @@
-"""A model's repository on Hugging Face. huggingface_hub fetches its files as they are needed, and says where they lie."""
+"""A repository on Hugging Face. huggingface_hub fetches the files that are needed, and says where they lie."""
 
 import logging
 import time

@@ -3,23 +3,26 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..ir.files import ModelFiles, folder_files
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.leftovers import temporary_folder
+from ..system.stamps import Stamps
 from ..system.text import read_config
 from .checkpoint.open import open_checkpoint
 from .checkpoint.tensors import NotUnderstood
 from .direct.decoder import check_config
-from .direct.export import build, notes_on
-from .export.launch import export_model, has_optimum
+from .direct.export import build
+from .export.launch import export_model, has_diffusers, has_optimum
 from .origin import Export
 from .place import ADAPTER_CONFIG, Place, exported_files
 from .preprocessors import complete_export
 from .request import DIRECT, OPTIMUM, SourceRequest
 from .resolve import model_and_adapter
+from .rivals import check_no_newer_model
+from .soundness import check_safetensors
 
 _FOR_A_CHECKPOINT = {
     "task": "its task cannot be chosen",
@@ -36,7 +39,12 @@ class Source:
     export: Export | None = None  # None if it was an OpenVINO model already
     notes: tuple[str, ...] = ()
     place: Place | None = None  # of the model
-    is_merged: bool = False  # with an adapter
+    adapter: Place | None = None  # that is merged into it
+    stamps: Stamps = field(default_factory=Stamps)  # of the files that it is read from
+
+    @property
+    def places(self) -> list[Place]:
+        return [place for place in (self.place, self.adapter) if place is not None]
 
 
 @contextmanager
@@ -46,19 +54,43 @@ def open_files(request: SourceRequest, scratch: Path | None = None) -> Iterator[
     Its weights stay in the checkpoint, so only `ModelFiles.read` finds them.
     """
     model, adapter = model_and_adapter(request)
+    stamps = Stamps()
+    for place in filter(None, (model, adapter)):
+        if place.repository is None:  # the Hub's cache never changes a file
+            stamps.add([*place.weight_files(), *place.settings_files()])
+        if adapter is None or adapter.path != model.path:
+            check_no_newer_model(place)
+    try:
+        with _opened(request, model, adapter, scratch) as source:
+            yield replace(source, place=model, adapter=adapter, stamps=stamps)
+    except (Exception, KeyboardInterrupt):
+        stamps.check()  # a change explains any other failure
+        raise
+    stamps.check()
+
+
+@contextmanager
+def _opened(request: SourceRequest, model: Place, adapter: Place | None, scratch: Path | None) -> Iterator[Source]:
     if model.kind == "exported":
-        yield replace(_as_it_is(request, model, adapter), place=model)
+        yield _as_it_is(request, model, adapter)
         return
-    if adapter is None and ADAPTER_CONFIG in model.names and model.kind == "checkpoint":
-        message = f"{model.label} holds a whole model, so the adapter beside it is not merged. `adapter` merges one."
-        warnings.warn(message, WcompressWarning, stacklevel=2)
     with temporary_folder(scratch) as work:
         try:
             source = _built(request, model, adapter, work)
         except NotUnderstood as reason:
             _check_optimum_may(request, model, adapter, str(reason))
             source = _exported(request, model, str(reason), work / "exported")
-        yield replace(source, place=model, is_merged=adapter is not None)
+        if adapter is None and ADAPTER_CONFIG in model.names and model.kind == "checkpoint":
+            note = "The source holds a whole model, so the older adapter beside it was not merged again."
+            source = replace(source, notes=(*source.notes, note))
+        yield source
+
+
+def _fetch_weights(place: Place) -> None:
+    place.fetch_weights()
+    for file in place.weight_files():
+        if file.suffix == ".safetensors" and file.is_file():
+            check_safetensors(file)
 
 
 def check_needs_no_export(request: SourceRequest, label: str, state: str = "is exported already") -> None:
@@ -86,16 +118,16 @@ def _built(request: SourceRequest, model: Place, adapter: Place | None, work: Pa
         _check_description(request, model)
     for place in filter(None, (adapter, model)):
         place.fetch_settings()
-        place.fetch_weights()
+        _fetch_weights(place)
     for folder in (unpacked := work / "checkpoint", built := work / "built"):
         folder.mkdir()
-    checkpoint = open_checkpoint(model.path, unpacked, adapter.path if adapter else None)
+    checkpoint = open_checkpoint(model.path, unpacked, adapter.path if adapter else None, model.variant)
     if model.kind == "gguf":
         check_config(checkpoint.config, request.task)
     files = build(checkpoint, built)
     for note in complete_export(checkpoint.folder, built):
         warnings.warn(note, WcompressWarning, stacklevel=2)
-    return Source(files, model.label, _export_of(model, DIRECT), (*checkpoint.notes, *notes_on(checkpoint.config)))
+    return Source(files, model.label, _export_of(model, DIRECT), checkpoint.notes)
 
 
 def _check_description(request: SourceRequest, model: Place) -> None:
@@ -109,7 +141,7 @@ def _check_description(request: SourceRequest, model: Place) -> None:
     check_config(config := read_config(model.path / "config.json"), request.task)
     if request.trust_remote_code and config.get("auto_map") and request.exporter != DIRECT:
         raise NotUnderstood("it has code of its own, which was allowed to run")
-    if not model.has_safetensors and any(name.startswith("pytorch_model") for name in model.names):
+    if any(".safetensors" not in form for form in model.forms):
         raise NotUnderstood("its weights are not in safetensors files")
 
 
@@ -123,6 +155,10 @@ def _check_optimum_may(request: SourceRequest, model: Place, adapter: Place | No
         raise WcompressError(f"{cannot}, and {limit}. {way_out}.") from None
     if request.exporter == DIRECT:
         raise WcompressError(f"{cannot}. Leave out `exporter`, and optimum exports it.") from None
+    if "model_index.json" in model.names and has_optimum() and not has_diffusers():
+        raise WcompressError(
+            f"{cannot}, so it needs diffusers, which is not installed. Run: pip install diffusers"
+        ) from None
     if not (has_optimum() or request.isolated_export):
         need = "optimum was asked for" if request.exporter else f"{cannot}, so it needs optimum"
         raise WcompressError(
@@ -138,9 +174,10 @@ def _exported(request: SourceRequest, model: Place, reason: str, folder: Path) -
     """
     model.fetch_settings(code=request.trust_remote_code)
     if model.hub_id is None:
-        model.fetch_weights()
+        _fetch_weights(model)
     folder.mkdir()
-    export_model(model.hub_id or str(model.path), model.label, folder, request, links=True)
+    in_variant = replace(request, variant=model.variant)
+    export_model(model.hub_id or str(model.path), model.label, folder, in_variant, links=True)
     return Source(folder_files(folder, linked=True), model.label, replace(_export_of(model, OPTIMUM), reason=reason))
 
 

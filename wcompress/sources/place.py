@@ -1,6 +1,5 @@
 """Where a model's files are, here or on Hugging Face, what kind they are, and which of them are needed."""
 
-import fnmatch
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -9,11 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal
 
-from ..ir.companions import is_vocabulary, parts_of_a_pipeline, wanted_among
-from ..ir.files import MODEL_SUFFIXES, ModelFiles, folder_files, is_tokenizer
+from ..ir.files import MODEL_SUFFIXES, ModelFiles, folder_files, is_tokenizer, weights_of
+from ..ir.loader_files import DETECTOR_SETTINGS, has_vocabulary, names_near, parts_of_a_pipeline, read_by_loaders
+from ..ir.onnx_data import data_files
 from ..ir.ownership import CARD
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.text import read_config
+from .checkpoint.forms import forms_among, is_form, is_index, shards_of, variant_for
 
 if TYPE_CHECKING:
     from .hub import Repository
@@ -23,13 +24,10 @@ Kind = Literal["exported", "checkpoint", "gguf", "adapter"]
 ADAPTER_CONFIG = "adapter_config.json"
 _ON_THE_HUB = re.compile(r"(?P<id>\w[\w.-]*(/[\w.-]+)?)(/(?P<file>.+\.gguf))?", re.IGNORECASE)
 _CHECKPOINT_MARKS = ("config.json", "model_index.json")
-_CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json")
+_CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", *DETECTOR_SETTINGS)
 _DESCRIPTIONS = (*_CHECKPOINT_MARKS, "modules.json", ADAPTER_CONFIG, "quantize_config.json", "quant_config.json")
-_SAFETENSORS = ("model.safetensors", "diffusion_pytorch_model.safetensors")
-_WEIGHTS = (*_SAFETENSORS, "pytorch_model.bin", "diffusion_pytorch_model.bin")  # in the order that loaders try
-_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _OF_OTHER_LIBRARIES = (".safetensors", ".bin", ".pt", ".pth")  # optimum exports some that have no config.json
-_INDEX = ".index.json"
 _IR = re.compile(r"([^/]+/)?openvino_[^/]*\.(xml|bin)")
 _PIECE = re.compile(r"-(?P<number>\d{5})-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
 
@@ -39,44 +37,77 @@ class Place:
     label: str  # as the user knows it
     path: Path  # a folder or a file, which on the Hub holds only what has been fetched
     kind: Kind
-    names: frozenset[str] = frozenset()  # of the files in the folder, which on the Hub includes those below it
+    names: frozenset[str] = frozenset()  # of the files in the folder, and in its subfolders as far as they matter
     repository: "Repository | None" = None
     prefix: str = ""  # the folder's own name in the repository, with a slash
+    variant: str | None = None  # of a checkpoint's weights
 
     @property
     def hub_id(self) -> str | None:
         """If that alone names these files, and the Hub can be asked about them."""
         repository = self.repository
-        is_plain = repository and not (self.prefix or repository.revision or repository.unreached)
+        is_plain = repository and not (self.prefix or repository.revision or repository.unreached or self.variant)
         return repository.id if repository and is_plain else None
 
     @property
-    def has_safetensors(self) -> bool:
-        return any(name.endswith(".safetensors") or name.endswith(f".safetensors{_INDEX}") for name in self.names)
+    def folder(self) -> Path | None:
+        """Where its configs lie. A file among others that are not its own has none."""
+        return self.path if self.path.is_dir() else None if self.kind == "gguf" else _folder_of(self.path)
+
+    @property
+    def parts(self) -> list[str]:
+        """The folders that hold a checkpoint's weights, each with its slash."""
+        return [f"{name}/" for name in parts_of_a_pipeline(self.path)] or [""]
+
+    @property
+    def forms(self) -> list[str]:
+        """For each part of a checkpoint, the file of its weights or the index of their shards."""
+        return [form for part in self.parts for form in forms_among(self.names, part, self.variant)[:1]]
+
+    def in_variant(self, asked: str | None) -> "Place":
+        return replace(self, variant=variant_for(self.label, self.names, self.parts, asked))
+
+    def fetch(self, names: Collection[str]) -> None:
+        if self.repository is not None:
+            self.repository.fetch_settings([self.prefix + name for name in names])
 
     def fetch_settings(self, code: bool = False) -> None:
         """The configs, tokenizers and templates."""
         if self.repository is None or self.kind == "gguf":
             return
-        self._fetch(wanted_among(self.names, self.path) | {name for name in self.names if code and name[-3:] == ".py"})
-        has_words = any(is_vocabulary(PurePosixPath(name)) for name in self.names)
+        fetched = {name for name in self.names if code and name.endswith(".py")}
+        self.fetch(fetched)
+        while named := read_by_loaders(self.path, self.names) - fetched:  # a config or a module names further files
+            self.fetch(named)
+            fetched |= named
         is_of_text = "vocab_size" in read_config(self.path / "config.json")
-        if self.repository.unreached and is_of_text and not has_words:
+        if self.repository.unreached and is_of_text and not has_vocabulary(self.path, self.names):
             message = f"The cache has no tokenizer for {self.label}. Run again with a connection to fetch it."
             warnings.warn(message, WcompressWarning, stacklevel=2)
 
     def fetch_weights(self) -> None:
         """Of several forms of them, only the one that is read."""
         if self.repository is not None:
-            if not (names := [self.prefix + name for name in self._weights()]):
+            if not (names := [self.prefix + name for name in self._weights() if not is_index(name)]):
                 raise self.repository.lacks(f"the weights{f' in {self.prefix}' if self.prefix else ''}")
             self.repository.fetch_weights(names)
 
+    def weight_files(self) -> list[Path]:
+        """Those that are read, with their graphs or their index. On the Hub, they may not have been fetched."""
+        if self.kind == "exported" and self.repository is None:
+            graphs = exported.parts.values() if (exported := exported_files(self.path)) else ()
+            files = (file for graph in graphs for file in (graph, weights_of(graph), *data_files(graph)))
+            return [file for file in dict.fromkeys(files) if file.exists()]
+        folder = self.path.parent if self.kind == "gguf" else self.path
+        return [folder / name for name in self._weights()]
+
+    def settings_files(self) -> list[Path]:
+        return [folder / name for name in sorted(read_by_loaders(folder))] if (folder := self.folder) else []
+
     def fetch_card(self) -> Path | None:
         """The model's README.md, or that of the repository which it lies in. A model does without one."""
-        folder = self.path if self.kind != "gguf" and self.path.is_dir() else None
         if self.repository is None:
-            folder = folder or _folder_of(self.path)
+            folder = self.path if self.path.is_dir() else _folder_of(self.path)
             return (
                 next((file for file in sorted(folder.iterdir()) if file.name.lower() == CARD.lower()), None)
                 if folder
@@ -94,14 +125,8 @@ class Place:
         self.fetch_weights()
         if self.kind == "gguf":
             return {name: self.path.with_name(name) for name in self._weights()}
-        indexes = (name for name in self.names if name.endswith(_INDEX) and (self.path / name).is_file())
-        described = self.names.intersection(_DESCRIPTIONS)
-        names = {*described, *wanted_among(self.names, self.path), *indexes, *self._weights()}
+        names = {*self.names.intersection(_DESCRIPTIONS), *read_by_loaders(self.path, self.names), *self._weights()}
         return {name: self.path / name for name in sorted(names)}
-
-    def _fetch(self, names: Collection[str]) -> None:
-        assert self.repository is not None
-        self.repository.fetch_settings([self.prefix + name for name in names])
 
     def _weights(self) -> Iterator[str]:
         if self.kind == "gguf":
@@ -110,21 +135,13 @@ class Place:
             is_pipeline = "model_index.json" in self.names
             yield from (name for name in filter(_IR.fullmatch, self.names) if is_pipeline or "/" not in name)
         elif self.kind == "adapter":
-            yield from [name for name in _ADAPTER_WEIGHTS if name in self.names][:1]
+            yield from [name for name in ADAPTER_WEIGHTS if name in self.names][:1]
         else:
-            for part in [f"{name}/" for name in parts_of_a_pipeline(self.path)] or [""]:
-                yield from self._shards(part)
-
-    def _shards(self, part: str) -> list[str]:
-        for name in (part + name for name in _WEIGHTS):
-            if name in self.names:
-                return [name]
-            if name + _INDEX in self.names:
-                self._fetch([name + _INDEX])
-                shards = read_config(self.path / (name + _INDEX)).get("weight_map")
-                return sorted({f"{part}{shard}" for shard in shards.values()}) if isinstance(shards, dict) else []
-        named_by_settings = fnmatch.filter(self.names, f"{part}gptq_model-*.safetensors")  # as early AutoGPTQ did
-        return named_by_settings if len(named_by_settings) == 1 else []
+            for form in self.forms:
+                yield form
+                if is_index(form):
+                    self.fetch([form])
+                    yield from (str(PurePosixPath(form).parent / shard) for shard in shards_of(self.path / form))
 
 
 def locate(location: str, revision: str | None = None, subfolder: str | None = None) -> Place:
@@ -179,14 +196,16 @@ def exported_files(path: Path) -> ModelFiles | None:
 
 def _here(label: str, path: Path) -> Place:
     if path.is_file():
-        return Place(label, path, "gguf" if _is_gguf(path.name) else "exported")
-    names = frozenset(entry.name for entry in path.iterdir())
+        if _is_gguf(path.name):
+            return Place(label, path, "gguf", frozenset(file.name for file in path.parent.iterdir()))
+        return Place(label, path, "exported")
+    names = frozenset(names_near(path))
     kind = "exported" if exported_files(path) else _kind_of(names)
     if kind is None:
         raise WcompressError(f"{label} holds no model: no .xml, .onnx, .tflite or .gguf file, and no config.json.")
     if kind == "gguf":
         name = _one_gguf(label, names, None)
-        return Place(str(Path(label, name)), path / name, kind)
+        return Place(str(Path(label, name)), path / name, kind, names)
     return Place(label, path, kind, names)
 
 
@@ -201,7 +220,7 @@ def _kind_of(names: Collection[str]) -> Kind | None:
 
 
 def _has_weights(names: Iterable[str]) -> bool:
-    return any(name.removesuffix(_INDEX) in _WEIGHTS for name in names)
+    return any(map(is_form, names))
 
 
 def _is_graph(name: str) -> bool:
@@ -245,4 +264,5 @@ def _folder_of(file: Path) -> Path | None:
     """Where the configs of a model's file lie. Repositories on the Hub keep their ONNX files one folder below."""
     is_below = file.parent.name == "onnx" and file.suffix.lower() == ".onnx"
     folders = (file.parent, file.parent.parent) if is_below else (file.parent,)
-    return next((folder for folder in folders if any((folder / mark).is_file() for mark in _CONFIGS)), None)
+    marks = (*_CONFIGS, f"{file.stem}.onnx.json")
+    return next((folder for folder in folders if any((folder / mark).is_file() for mark in marks)), None)

@@ -1,6 +1,7 @@
 """What the caller says about a model that is named and not yet loaded."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -10,6 +11,7 @@ from typing import Any, TypedDict
 from ..primitives.errors import WcompressError, one_of, switch
 
 DIRECT, OPTIMUM = "direct", "optimum"
+_IN_THE_CACHE = re.compile(r"models--(?P<id>[\w.-]+)/snapshots/[0-9a-f]{40}", re.ASCII)
 
 
 class SourceOptions(TypedDict, total=False):
@@ -17,6 +19,7 @@ class SourceOptions(TypedDict, total=False):
     trust_remote_code: bool
     revision: str | None
     subfolder: str | None
+    variant: str | None
     adapter: str | PathLike[str] | None
     exporter: str | None
     isolated_export: bool
@@ -32,6 +35,7 @@ class SourceRequest:
     adapter: str | None = None  # a path, or a Hugging Face id
     exporter: str | None = None
     isolated_export: bool = False
+    variant: str | None = None  # such as fp16, for model.fp16.safetensors
 
     @classmethod
     def checked(cls, source: str | PathLike[str], options: Mapping[str, Any] | None = None) -> "SourceRequest":
@@ -54,6 +58,7 @@ class SourceRequest:
             None if adapter is None else _location(adapter, "The path in `adapter`"),
             None if exporter is None else one_of(exporter, (DIRECT, OPTIMUM), "`exporter`"),
             bool(switch(given.get("isolated_export"), "isolated_export")),
+            _text(given.get("variant"), "variant"),
         )
         if request.isolated_export and request.exporter == DIRECT:
             raise WcompressError("`isolated_export` is for optimum, which `exporter` direct rules out. Give one.")
@@ -67,8 +72,22 @@ class SourceRequest:
     def name(self) -> str:
         """A folder may be shared, so its record holds no path."""
         if self.path.exists():
-            return Path(os.path.abspath(self.path)).name if self.path.is_file() else self.path.resolve().name
+            return public_name(self.path)
         return "/".join(filter(None, (self.location, self.subfolder)))
+
+
+def id_in_the_cache(path: Path) -> str | None:
+    """Of the model that a path in Hugging Face's cache belongs to."""
+    found = _IN_THE_CACHE.search(Path(os.path.abspath(path)).as_posix())
+    return found["id"].replace("--", "/") if found else None
+
+
+def public_name(path: Path) -> str:
+    """A file's or folder's own name. In Hugging Face's cache, where that is a commit, it is the model's id."""
+    whole = Path(os.path.abspath(path)) if path.is_file() else path.resolve()
+    if (found := _IN_THE_CACHE.search(whole.as_posix())) is None:
+        return whole.name
+    return found["id"].replace("--", "/") + whole.as_posix()[found.end() :]
 
 
 def _location(given: object, what: str) -> str:

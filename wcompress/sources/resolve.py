@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..primitives.errors import WcompressError
@@ -13,10 +14,21 @@ from .request import SourceRequest
 def model_and_adapter(request: SourceRequest) -> tuple[Place, Place | None]:
     named = locate(request.location, request.revision, request.subfolder)
     if named.kind != "adapter":
-        return named, _adapter(request.adapter) if request.adapter else None
+        return _meant(named, request), _adapter(request.adapter) if request.adapter else None
     if request.adapter:
         raise WcompressError(f"{named.label} is an adapter itself, and only one can be merged. Leave out `adapter`.")
-    return _base_of(named), named
+    return _meant(_base_of(named), request), named
+
+
+def _meant(model: Place, request: SourceRequest) -> Place:
+    """An exporter is named only for a checkpoint, so that picks one which lies beside an export."""
+    if model.kind == "exported" and request.exporter and model.path.is_dir() and model.forms:
+        model = replace(model, kind="checkpoint")
+    if model.kind == "checkpoint":
+        return model.in_variant(request.variant)
+    if request.variant is not None:
+        raise WcompressError(f"{model.label} is no checkpoint in safetensors files. Leave out `variant`.")
+    return model
 
 
 def other_folders(request: SourceRequest) -> list[Path]:
@@ -32,7 +44,8 @@ def _adapter(location: str) -> Place:
     path = Path(location).expanduser()
     if path.is_file() and (path.parent / ADAPTER_CONFIG).is_file() and path.name.startswith("adapter_"):
         path = path.parent
-    found = Place(location, path, "adapter") if path.exists() else locate(location)
+    names = frozenset(file.name for file in path.glob("*"))
+    found = Place(location, path, "adapter", names) if path.exists() else locate(location)
     if not (found.path / ADAPTER_CONFIG).is_file():
         raise WcompressError(f"{location} is not an adapter's folder as PEFT saves it: it has no {ADAPTER_CONFIG}.")
     return Place(found.label, found.path, "adapter", found.names, found.repository)

@@ -8,6 +8,7 @@ import openvino as ov
 
 from ...core.weight import Operation, Role, WeightInfo, weight_like
 from ...ir.deferred import STORED, Deferred, is_joined, slabs_of
+from ...ir.guards import is_of_a_guard
 from ...ir.nodes import FLOAT_NAMES, all_nodes, consumers, producers, reachable, type_name
 from ...ir.three_bits import is_for_another_runtime
 from .compressed import compressed_weight
@@ -37,7 +38,7 @@ def discover(model: ov.Model) -> list[tuple[WeightInfo, Anchor]]:
     """The weights, in the order of their first consumers."""
     nodes = list(all_nodes(model))
     kinds = [node.get_type_name() for node in nodes]
-    constants = [node for node, kind in zip(nodes, kinds, strict=True) if kind in STORED]
+    constants = [node for node, kind in zip(nodes, kinds, strict=True) if kind in STORED and not is_of_a_guard(node)]
     types = [type_name(constant) for constant in constants]
     codes = (constant for constant, kind in zip(constants, types, strict=True) if kind != "i64")
     misread = ("u3",) if "u3" in types and is_for_another_runtime(model) else ()  # until the model is repacked

@@ -28,6 +28,7 @@ from .samples import Inputs, Pattern
 
 # Rounding activations to bf16 or int8 causes about 0.01, and the known faults of kernels cause 0.1 or more.
 _MOST_ERROR = 0.05
+_PRECISION = "INFERENCE_PRECISION_HINT"
 _IDENTIFYING = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "INFERENCE_PRECISION_HINT", "DRIVER_VERSION")
 
 
@@ -40,17 +41,23 @@ def check_runtime(
     """On the target device, or on the CPU if that is absent. What has passed once on a machine is not run again."""
     first = {(Pattern.of(info, anchors[info].uses), scheme): info for info, scheme in reversed(list(schemes.items()))}
     for (pattern, scheme), info in first.items():
+        if any(reading.kind == "MatMul" for reading in pattern.readings) and hardware.miscomputes(scheme, info):
+            raise WcompressError(
+                f"OpenVINO cannot run {info.name} as {scheme} on every {hardware.name.upper()}: some give wrong "
+                "outputs for such groups. Choose a group size that is a power of two."
+            )
         device = _device_for(hardware, scheme)
         model, weight = _compressed(pattern, scheme, dq_group_size)
         passed = cache_folder() / "runtime-checks" / digest([_identity(device), *_contents(model), weight])
         with suppress(OSError):
             if passed.exists():
                 continue
-        if fault := _fault(model, pattern.model(weight), pattern.inputs(), device):
-            raise WcompressError(
-                f"OpenVINO {ov.get_version().partition('-')[0]} cannot run {info.name} as {scheme}, on this machine's "
-                f"{device} at its default settings: {fault}. Choose another mode or group size."
-            )
+        for how, settings in _settings_of(device).items():
+            if fault := _fault(model, pattern.model(weight), pattern.inputs(), device, settings):
+                raise WcompressError(
+                    f"OpenVINO {ov.get_version().partition('-')[0]} cannot run {info.name} as {scheme}, on this "
+                    f"machine's {device} {how}: {fault}. Choose another mode or group size."
+                )
         with suppress(OSError):  # without a cache the check only takes longer
             passed.parent.mkdir(parents=True, exist_ok=True)
             passed.touch()
@@ -64,12 +71,22 @@ def _device_for(hardware: Hardware, scheme: Scheme) -> str:
     return name if any(device.partition(".")[0] == name for device in core().available_devices) else "CPU"
 
 
+def _settings_of(device: str) -> dict[str, dict[str, str]]:
+    """A processor with bf16 has other kernels than most, on which the model may run later."""
+    settings: dict[str, dict[str, str]] = {"at its default settings": {}}
+    if device == "CPU" and core().get_property(device, _PRECISION) != ov.Type.f32:
+        settings["in f32, as most processors compute"] = {_PRECISION: "f32"}
+    return settings
+
+
 @cache
 def _identity(device: str) -> bytes:
     """Virtual machines give many processors one name, so the instruction sets count too."""
     names = [name for name in core().get_property(device, "SUPPORTED_PROPERTIES") if name.endswith(_IDENTIFYING)]
     properties = {name: core().get_property(device, name) for name in sorted(names)}
-    return repr((ov.get_version(), device, properties, np.show_config("dicts").get("SIMD Extensions"))).encode()
+    return repr(
+        (ov.get_version(), device, properties, _settings_of(device), np.show_config("dicts").get("SIMD Extensions"))
+    ).encode()
 
 
 def _compressed(pattern: Pattern, scheme: Scheme, dq_group_size: int | None) -> tuple[ov.Model, NDArray[np.float32]]:
@@ -97,10 +114,12 @@ def _contents(model: ov.Model) -> Iterator[bytes | NDArray[Any]]:
         yield node.data if kind == "Constant" else repr(node.get_attributes()).encode()
 
 
-def _fault(model: ov.Model, plain: ov.Model, batches: list[Inputs], device: str) -> str | None:
+def _fault(
+    model: ov.Model, plain: ov.Model, batches: list[Inputs], device: str, settings: Mapping[str, str]
+) -> str | None:
     expected = core().compile_model(plain, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     try:
-        for inputs, outputs in zip(batches, _outputs(model, batches, device), strict=True):
+        for inputs, outputs in zip(batches, _outputs(model, batches, device, settings), strict=True):
             for actual, wanted in zip(outputs, expected(inputs).to_tuple(), strict=True):
                 if not (error := np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)) <= _MOST_ERROR:
                     return f"on a small slice, its output is off by {error:.0%}"
@@ -109,11 +128,13 @@ def _fault(model: ov.Model, plain: ov.Model, batches: list[Inputs], device: str)
     return None
 
 
-def _outputs(model: ov.Model, batches: list[Inputs], device: str) -> Iterator[tuple[NDArray[Any], ...]]:
+def _outputs(
+    model: ov.Model, batches: list[Inputs], device: str, settings: Mapping[str, str]
+) -> Iterator[tuple[NDArray[Any], ...]]:
     compiled = None
     for inputs in batches:
         if device == "NPU":  # it takes static shapes only
             model.reshape({index: ov.PartialShape(list(values.shape)) for index, values in enumerate(inputs)})
         if device == "NPU" or compiled is None:
-            compiled = core().compile_model(model, device)
+            compiled = core().compile_model(model, device, dict(settings))
         yield compiled(inputs).to_tuple()

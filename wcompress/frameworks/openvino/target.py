@@ -18,6 +18,7 @@ from ...core.weight import Operation, WeightInfo, WeightRecord, with_unique_name
 from ...ir import three_bits
 from ...ir.deferred import STORED, Deferred, stored_values
 from ...ir.editor import Editor, editing
+from ...ir.finite import check_values
 from ...ir.nodes import all_nodes, bytes_of, consumers, producers, reachable
 from ...primitives.formats import Format, Scheme
 from ...primitives.quantized import Quantized
@@ -30,7 +31,7 @@ from .metadata import describe, notes_on
 from .runtime_check import check_runtime
 from .structure import Structure
 from .taps import taps_of
-from .transforms import Transform, add_transforms
+from .transforms import Transform, add_transforms, guard_against_other_adapters
 
 LANGUAGE_PART = "language"
 
@@ -91,6 +92,13 @@ class GraphTarget:
         self, schemes: Mapping[WeightInfo, Scheme], hardware: Hardware, dq_group_size: int | None
     ) -> None:
         check_runtime(schemes, self._anchors, hardware, dq_group_size)
+
+    def check_values(self, weights: Collection[WeightInfo], label: str) -> None:
+        """Of weights that are written as they are."""
+        for weight in weights:
+            for values in self.slabs(weight):
+                check_values(values, f"{weight.name} in {label}", may_mask=True)
+            self.release(weight)
 
     def read(self, weight: WeightInfo) -> NDArray[Any]:
         slabs = self.slabs(weight)
@@ -213,6 +221,7 @@ class GraphTarget:
                 weights = [weight for info, weight in zip(self.weights, outcome, strict=True) if info.part == part]
                 if any(weight.is_changed for weight in weights):
                     add_transforms(editor, model, transforms.get(part, []))
+                    guard_against_other_adapters(editor, model, transforms.get(part, []))
                     describe(editor, model, weights, effort, solution.dq_group_size)
             yield notes_on(solution, outcome)
         self.store = solution.store

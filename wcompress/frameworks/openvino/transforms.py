@@ -13,6 +13,7 @@ import openvino as ov
 
 from ...algorithms.stats import Matrix
 from ...ir.editor import Editor
+from ...ir.guards import guard_adapters
 from ...primitives.errors import WcompressError
 
 VERSION = 1
@@ -50,6 +51,18 @@ def add_transforms(editor: Editor, model: ov.Model, transforms: Sequence[Transfo
     if (earlier := transforms_of(model)) is not None:
         stored = msgspec.msgpack.encode(_Stored(VERSION, [*earlier, *transforms]))
         editor.set_info(model, _KEY, b64encode(stored).decode())
+
+
+def guard_against_other_adapters(editor: Editor, model: ov.Model, transforms: Sequence[Transform]) -> None:
+    """An adapter of the original no longer fits these layers. It is refused whole, whichever layers it has."""
+    if transforms:
+        products = (node.get_friendly_name() for node in model.get_ordered_ops() if _takes_adapters(node))
+        guard_adapters(editor, model, dict.fromkeys(name.partition("/")[0] for name in products))
+
+
+def _takes_adapters(node: ov.Node) -> bool:
+    """GenAI finds a layer by the path of its Torch module, which a node's name has before its first slash."""
+    return node.get_type_name() in ("MatMul", "Convolution") and node.get_friendly_name().startswith("__module.")
 
 
 def is_added(model: ov.Model, name: str) -> bool:

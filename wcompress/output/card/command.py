@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.checks import checked_rule
-from ...sources.request import SourceRequest
+from ...sources.request import SourceRequest, public_name
 from ...system.terminal import printable
 
 _FLAGS = {"subset_size": "--samples", "for_device": "--for"}
@@ -21,7 +21,8 @@ _CHANGE_THE_MODEL = (
     *("mode", "weight_format", "group_size", "all_layers", "backup_mode", "for_device", "ratio", "rules", "ignore"),
     *("target_size", "bits", "max_kl", "fit_memory", "context", "speedup", "max_error", "sensitivity_metric", "plan"),
     *("effort", *_STEPS, "keep_activations", "dataset", "text_field", "subset_size", "samples", "tokens"),
-    *("adapter", "task", "exporter", "isolated_export", "trust_remote_code", "advanced_parameters"),
+    *("variant", "adapter", "task", "exporter", "isolated_export", "trust_remote_code", "advanced_parameters"),
+    "disable_convert_tokenizer",
 )
 _ONLY_IN_PYTHON = ("ignored_scope", "dq_group_size", "tokenizer", "quantization_config")
 
@@ -75,7 +76,7 @@ def _words(key: str, value: Any) -> Iterator[str]:
         yield from ("--codebook", *(f"{float(entry):.17f}".rstrip("0").rstrip(".") for entry in value["codebook"]))
     elif key in _FILES and isinstance(value, str | PathLike):
         path = os.path.expanduser(value)
-        yield from _with_value(flag, Path(os.path.abspath(path)).name if os.path.exists(path) else path)
+        yield from _with_value(flag, public_name(Path(path)) if os.path.exists(path) else path)
     elif isinstance(value, str | Real):
         yield from _with_value(flag, str(value))
     else:

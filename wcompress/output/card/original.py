@@ -10,13 +10,13 @@ from typing import Any
 from ...ir.ownership import CARD, is_own
 from ...primitives.errors import WcompressError
 from ...sources.place import Place
+from ...sources.request import id_in_the_cache
 from ...system.text import read_text
 
 MARK = "<!-- This model card was written by wcompress. -->"
 _INHERITED = ("license", "license_name", "license_link", "language")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,100000}?)\n---", re.DOTALL)
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
-_IN_THE_CACHE = re.compile(r"models--(?P<id>[\w.-]+)/snapshots/[0-9a-f]{40}", re.ASCII)
 _MAX_CHARACTERS = 8_000_000
 
 
@@ -33,7 +33,7 @@ class Original:
             content = read_text(file, _MAX_CHARACTERS) if file else ""
         stated = _front_matter(content)
         fields = {name: stated[name] for name in _INHERITED if _is_text(stated.get(name))}
-        hub_id = place.repository.id if place.repository else _id_in_the_cache(place.path)
+        hub_id = place.repository.id if place.repository else id_in_the_cache(place.path)
         if file is None or MARK not in content:
             return cls(hub_id, fields)
         base = stated.get("base_model")
@@ -64,8 +64,3 @@ def _front_matter(content: str) -> dict[str, Any]:
 
 def _is_text(value: object) -> bool:
     return bool(value) and all(isinstance(each, str) for each in (value if isinstance(value, list) else [value]))
-
-
-def _id_in_the_cache(path: Path) -> str | None:
-    found = _IN_THE_CACHE.search(path.absolute().as_posix())
-    return found["id"].replace("--", "/") if found else None

@@ -13,9 +13,9 @@ from .safetensors import tensors_of
 from .tensors import Checkpoint
 
 
-def open_checkpoint(path: Path, scratch: Path, adapter: Path | None = None) -> Checkpoint:
+def open_checkpoint(path: Path, scratch: Path, adapter: Path | None = None, variant: str | None = None) -> Checkpoint:
     """`path` is a folder or a .gguf file. `scratch` is an empty folder, which must last as long as the checkpoint."""
-    checkpoint = _open_folder(path) if path.is_dir() else open_gguf(path, scratch)
+    checkpoint = _open_folder(path, variant) if path.is_dir() else open_gguf(path, scratch)
     return merged(checkpoint, adapter, scratch / "adapted") if adapter else checkpoint
 
 
@@ -29,6 +29,6 @@ def base_model_of(adapter: Path) -> tuple[str, str | None]:
     return name, str(revision) if (revision := settings.get("revision")) else None
 
 
-def _open_folder(folder: Path) -> Checkpoint:
+def _open_folder(folder: Path, variant: str | None) -> Checkpoint:
     config = read_config(folder / "config.json")
-    return dequantized(folder, config, unstacked(tensors_of(folder), config.get("model_type")))
+    return dequantized(folder, config, unstacked(tensors_of(folder, variant), config.get("model_type")))

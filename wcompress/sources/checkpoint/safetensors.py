@@ -1,8 +1,9 @@
 """Finds a checkpoint's tensors in the headers of its safetensors files."""
 
 import math
+import re
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Annotated, Any
 
 import ml_dtypes
@@ -11,9 +12,10 @@ import numpy as np
 
 from ...primitives.errors import WcompressError
 from ...system.pages import Span
-from ...system.text import read_config
+from .forms import safetensors_in
 from .tensors import NotUnderstood, StoredTensor, damaged, unreadable
 
+WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod)\.)+|(?<![^.])(?:_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.")
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _DTYPES: dict[str, Any] = {
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
@@ -85,40 +87,21 @@ def tensors_in(file: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def tensors_of(folder: Path) -> dict[str, StoredTensor]:
+def tensors_of(folder: Path, variant: str | None = None) -> dict[str, StoredTensor]:
+    if not (files := safetensors_in(folder, variant)):
+        raise NotUnderstood("its weights are not in model.safetensors or in shards of that")
     tensors: dict[str, StoredTensor] = {}
     holders: dict[str, Path] = {}
-    for file in _weight_files(folder):
-        for name, tensor in tensors_in(file).items():
-            if holders.setdefault(name, file) != file:
+    for file in files:
+        for stored_name, tensor in tensors_in(file).items():
+            if (name := unwrapped(stored_name)) in tensors:
                 raise WcompressError(
                     f"{holders[name]} and {file.name} both hold {name}. Check that the shards are of one checkpoint."
                 )
-            tensors[name] = tensor
+            tensors[name], holders[name] = tensor, file
     return tensors
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.is_file():
-        return [single]
-    if index.is_file():
-        return _shards(index)
-    # AutoGPTQ names its one file after the settings.
-    if len(named := list(folder.glob("gptq_model-*.safetensors"))) == 1:
-        return named
-    raise NotUnderstood("its weights are not in model.safetensors or in shards of that")
-
-
-def _shards(index: Path) -> list[Path]:
-    places = read_config(index).get("weight_map")
-    if not places or not isinstance(places, dict) or not all(isinstance(shard, str) for shard in places.values()):
-        raise damaged(index, "it has no weight_map from tensors to files")
-    first_tensors = {shard: tensor for tensor, shard in reversed(places.items())}
-    for shard, tensor in first_tensors.items():
-        # Windows' rules take either separator, so they serve on every system.
-        if PureWindowsPath(shard).anchor or ".." in PureWindowsPath(shard).parts:
-            raise WcompressError(f"{index} names {shard}, which is outside its folder. Put the shards beside it.")
-        if not (index.parent / shard).is_file():
-            raise WcompressError(f"{index.parent / shard}, which holds {tensor}, is missing. Copy it again.")
-    return sorted({index.parent / shard for shard in first_tensors})
+def unwrapped(name: str) -> str:
+    """Without what torch.compile, DDP, FSDP and activation checkpointing add to a tensor's name in training."""
+    return WRAPPERS.sub("", name)

@@ -44,10 +44,23 @@ class Attention:
         if index == 0:
             self.masks = Masks(self._model, self._inputs.attention_mask, source, past)
         operands = query, self._repeated(scope, key), self._repeated(scope, value), self.masks.of(block.window)
-        function, scale = "scaled_dot_product_attention", f32(decoder.attention_scale)
-        mixed = scope(function, "ScaledDotProductAttention", *operands, scale, causal=False)
+        mixed = self._capped(scope, *operands) if decoder.attention_cap else self._fused(scope, *operands)
         joined = scope.reshape(scope.transpose(mixed, 0, 2, 1, 3), [0, 0, decoder.heads * decoder.head_width])
         return self._layers.linear(scope / "o_proj", joined)
+
+    def _fused(self, scope: Scope, *operands: Port) -> Port:
+        scale = f32(self._decoder.attention_scale)
+        return scope("scaled_dot_product_attention", "ScaledDotProductAttention", *operands, scale, causal=False)
+
+    def _capped(self, scope: Scope, query: Port, key: Port, value: Port, mask: Port) -> Port:
+        """OpenVINO's fused attention has no soft cap."""
+        cap = self._decoder.attention_cap
+        assert cap is not None
+        scaled = scope.multiply(query, f32(self._decoder.attention_scale / cap, 4))  # so that f16 holds the products
+        scores = scope("matmul", "MatMul", scaled, key, transpose_a=False, transpose_b=True)
+        capped = scope.multiply(scope("tanh", "Tanh", scores), f32(cap, 4))
+        shares = scope("softmax", "Softmax", scope.add(capped, mask), axis=-1)
+        return scope("matmul", "MatMul", shares, value, transpose_a=False, transpose_b=False)
 
     def _qkv(self, scope: Scope, source: Port) -> list[Port]:
         decoder = self._decoder

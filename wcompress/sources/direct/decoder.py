@@ -106,7 +106,7 @@ def decoder_of(config: Mapping[str, Any]) -> Decoder:
         attention_cap=optional("attn_logit_softcapping"),
         float_type=_float_type(fields),
     )
-    fields.check_all_read(HARMLESS.union(family.harmless), NEUTRAL)
+    fields.check_all_read(HARMLESS.union(family.harmless), {**NEUTRAL, **family.neutral})
     return decoder
 
 
@@ -143,7 +143,7 @@ def _windows(fields: Fields, family: Family, turned: list[bool]) -> list[int | N
         is_on = "use_sliding_window" not in family.defaults or fields.flag("use_sliding_window")
         size = fields.size("sliding_window") if fields.get("sliding_window") is not None and is_on else None
     match family.window:
-        case Window.NONE | Window.ALL:
+        case Window.NONE | Window.ALL | Window.LISTED:
             slides = [True] * count
         case Window.LATER:
             slides = [index >= fields.size("max_window_layers", least=0) for index in range(count)]

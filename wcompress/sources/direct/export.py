@@ -33,15 +33,5 @@ def build(checkpoint: Checkpoint, folder: Path) -> ModelFiles:
     return ModelFiles({"": xml}, folder, {"": list(layers.links.values())})
 
 
-def notes_on(config: Mapping[str, Any]) -> tuple[str, ...]:
-    """Where the graph departs from the config."""
-    if (cap := decoder_of(config).attention_cap) is None:
-        return ()
-    return (
-        f"Attention scores are not capped at {cap:g}, since OpenVINO's fused attention cannot do that. optimum-intel "
-        "and transformers' default attention leave this cap out too.",
-    )
-
-
 def _write(path: Path, fields: Mapping[str, Any]) -> None:
     path.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8", newline="\n")

@@ -11,6 +11,7 @@ class Window(Enum):
 
     NONE = auto()
     ALL = auto()
+    LISTED = auto()  # all, and the list may say otherwise
     LATER = auto()  # those from max_window_layers on
     WITHOUT_ROTARY = auto()
     BETWEEN = auto()  # all but the last of every sliding_window_pattern
@@ -50,6 +51,7 @@ class Family:
     rope_aliases: Mapping[str, str] = field(default_factory=dict)
     lists_hidden_states: bool = False  # in rt_info, where DFlash drafts look for them
     harmless: tuple[str, ...] = ()  # fields of published configs that its code does not read
+    neutral: Mapping[str, Any] = field(default_factory=dict)  # those that say what it does anyway, at these values
 
 
 def _sizes(vocabulary: int, width: int, inner: int, layers: int, heads: int, kv_heads: int | None) -> dict[str, Any]:
@@ -82,12 +84,13 @@ _AS_GEMMA: dict[str, Any] = {
     "output_norms": True,
     "scaled_embedding": True,
     "activation_field": "hidden_activation",
-    "harmless": ("hidden_act", "sliding_window_size", "_sliding_window_pattern"),
+    "harmless": ("hidden_act", "sliding_window_size", "_sliding_window_pattern", "attn_logit_softcapping"),
 }
 
 FAMILIES = {
     "llama": Family("LlamaForCausalLM", _LLAMA),
-    "mistral": Family("MistralForCausalLM", _MISTRAL | {"sliding_window": 4096}, Window.ALL),
+    "mistral": Family("MistralForCausalLM", _MISTRAL | {"sliding_window": 4096}, Window.LISTED),
+    "ministral": Family("MinistralForCausalLM", _MISTRAL | {"sliding_window": 4096}, Window.LISTED),
     "smollm3": Family(
         "SmolLM3ForCausalLM",
         _sizes(128256, 2048, 11008, 36, 16, 4)
@@ -115,6 +118,7 @@ FAMILIES = {
         experts=ExpertNames("mlp", "gate_proj", "up_proj", "down_proj"),
         lists_hidden_states=True,
         harmless=("max_window_layers",),
+        neutral={"use_qk_norm": True, "qkv_bias": False, "shared_expert_intermediate_size": 0},
     ),
     "mixtral": Family(
         "MixtralForCausalLM",
@@ -141,7 +145,7 @@ FAMILIES = {
         _GEMMA
         | {"vocab_size": 262208, "max_position_embeddings": 131072, "sliding_window_pattern": 6}
         | {"rope_theta": 1e6, "rope_local_base_freq": 1e4}
-        | {"final_logit_softcapping": None, "attn_logit_softcapping": None},
+        | {"final_logit_softcapping": None},
         head_norm=HeadNorm.AFTER_TRANSPOSE,
         embedding_module=True,
         **_AS_GEMMA,

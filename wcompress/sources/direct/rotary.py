@@ -88,7 +88,8 @@ def _yarn(fields: Fields, periods: Vector, trained: int, factor: float) -> Rotar
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, width - 1)
     share = (np.arange(len(periods)) - first) / (last - first or 1e-3)
-    gain = fields.number("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
+    usual = (1 + 0.1 * math.log(max(factor, 1))) * fields.number("attn_factor", 1.0)
+    gain = fields.number("attention_factor", usual)
     return Rotary(width, _slowed(periods, factor, share), gain)
 
 

@@ -81,11 +81,11 @@ def refuse(found: Differences, what: str, architecture: str = "the model") -> No
     raise WcompressError(f"{what} {', and '.join(faults)}. {advice}")
 
 
-def unchecked(cause: Exception) -> str:
-    """The note for a load that could not be watched."""
-    return (
-        f"The model was not compared with its checkpoint: {cause}. If the checkpoint lacks a tensor or holds an "
-        "unknown one, the output is wrong. Check its answers, or install a tested version."
+def unchecked(cause: Exception) -> WcompressError:
+    """For a load that could not be watched."""
+    return WcompressError(
+        f"the model could not be compared with its checkpoint, so a missing tensor would go unnoticed: {cause}. "
+        "Install a version that docs/sources.md lists as tested."
     )
 
 

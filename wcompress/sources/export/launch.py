@@ -25,9 +25,13 @@ def has_optimum() -> bool:
     return bool(find_spec("optimum") and find_spec("optimum.intel"))
 
 
+def has_diffusers() -> bool:
+    return find_spec("diffusers") is not None
+
+
 def export_model(source: str, label: str, output: Path, request: SourceRequest, links: bool) -> None:
     """`source` is a folder or an id. With `links`, the weights stay in the checkpoint's files."""
-    arguments = source, str(output), request.task or "auto", request.trust_remote_code, links
+    arguments = source, str(output), request.task or "auto", request.trust_remote_code, links, request.variant
     packages = [] if has_optimum() else [environment_with(EXPORTER)]
     outcome = _run(label, packages, *arguments)
     if request.isolated_export and (need := _need_in(outcome)):

@@ -5,7 +5,7 @@ Left alone, they fill a missing tensor at random and drop one that they do not k
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -28,10 +28,12 @@ from .accounting import (
     wrong_shape,
 )
 from .patches import DIFFUSERS_LOADER, TRANSFORMERS_LOADER, Function, Mismatch, Name, Patches
+from .published import as_published
 from .stored import Stored, first_rows, odd_experts, stored_tensors
 
 # optimum has code for these. transformers would load others too, but with layers that do not trace or with no scales.
 _READ_BY_OPTIMUM = ("mxfp4", "gptq", "awq", "bitnet")
+_MOST_MEAN_SIZE = 4  # of a trained matrix's values, by a wide margin
 _REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}  # so that wrong shapes can be named
 
 
@@ -56,7 +58,7 @@ class Loads:
             yield
 
     def check_export(self, output: Path) -> None:
-        self._note_unwatched(is_pipeline=(output / "model_index.json").exists())
+        self._check_watched(is_pipeline=(output / "model_index.json").exists())
         # A missing tensor is harmless if the graph, which holds only what the outputs need, is without it.
         for file in folder_files(output).parts.values() if self._marked else ():
             for node in read_model(file).get_ordered_ops():
@@ -66,13 +68,15 @@ class Loads:
                 if names and np.isnan(node.data).all():  # a NaN of bfloat16 is one as float16 too
                     refuse(Differences(missing=names), "the checkpoint")
 
-    def _note_unwatched(self, is_pipeline: bool) -> None:
+    def _check_watched(self, is_pipeline: bool) -> None:
         main = DIFFUSERS_LOADER if is_pipeline else TRANSFORMERS_LOADER
         try:
             self._patches.check_ran(main)
         except Mismatch as mismatch:
             self._unwatched.setdefault(main, mismatch)
-        self.notes += [unchecked(cause) for loader, cause in self._unwatched.items() if is_pipeline or loader is main]
+        for loader, cause in self._unwatched.items():
+            if is_pipeline or loader is main:
+                raise unchecked(cause)
 
     def _load(
         self, loader: Name, load: Function, cls: Any, /, pretrained_model_name_or_path: Any, *more: Any, **options: Any
@@ -80,18 +84,19 @@ class Loads:
         source, subfolder = str(pretrained_model_name_or_path), options.get("subfolder") or ""
         what = "the checkpoint" if source == self._source else f"its part {Path(source, subfolder).name}"
         method = _quantization_method(source, subfolder, options)
-        _check_files(stored_tensors(source, subfolder), method, what)
-        plainly = partial(load, cls, pretrained_model_name_or_path, *more, **options)
+        stored = partial(stored_tensors, source, subfolder, options.get("variant"))
+        _check_files(stored(), method, what)
+        if loader is TRANSFORMERS_LOADER:
+            options = as_published(stored(), options)
         try:
-            reported = _with_report(plainly)
+            reported = _with_report(partial(load, cls, pretrained_model_name_or_path, *more, **options))
         except Exception as error:
-            self._explain(error, stored_tensors(source, subfolder), method, what)
+            self._explain(error, stored(), method, what)
             raise
         if reported is None:
-            self._unwatched[loader] = Mismatch(loader, "does not report the tensors that differ")
-            return plainly()  # the first load was told to pass over wrong shapes
+            raise unchecked(Mismatch(loader, "does not report the tensors that differ"))
         model, info = reported
-        self._account(model, info, stored_tensors(source, subfolder), what, loader is TRANSFORMERS_LOADER, method)
+        self._account(model, info, stored(), what, loader is TRANSFORMERS_LOADER, method)
         return reported if options.get("output_loading_info") else model
 
     def _explain(self, error: Exception, tensors: Mapping[str, Stored], method: str | None, what: str) -> None:
@@ -123,10 +128,7 @@ class Loads:
                 "them. If they belong to a head that you need, name its task with `task`."
             )
         if not method and (narrow := [name for name, tensor in tensors.items() if tensor.dtype.startswith("F8")]):
-            self.notes.append(
-                f"In {what}, {listed(narrow)} are 8-bit floats with no scales, and were taken as they are. "
-                "If scales were lost, the output is wrong: compress the float checkpoint instead."
-            )
+            _check_needs_no_scales(narrow, tensors, what)
 
     def _borrowed(self, missing: set[str], held: Mapping[str, torch.Tensor]) -> set[str]:
         """An EAGLE draft, known by its table from draft to target tokens, is run with its target's embedding."""
@@ -178,6 +180,15 @@ def _check_files(tensors: Mapping[str, Stored], method: str | None, what: str) -
         raise WcompressError(
             f"{what} holds integers in {listed(codes)}{f', with {listed(scales)}' if scales else ''}, and its "
             f"config.json does not say how to read them. {USE_THE_FLOAT_MODEL}"
+        )
+
+
+def _check_needs_no_scales(narrow: Sequence[str], tensors: Mapping[str, Stored], what: str) -> None:
+    """Values that were merely cast stay small, and those that were divided by a scale fill the format's range."""
+    sizes = {name: first_rows(name, tensors[name]).float().abs().mean() for name in narrow if tensors[name].shape[1:]}
+    if scaled := [name for name, size in sizes.items() if size > _MOST_MEAN_SIZE]:
+        raise WcompressError(
+            f"{what} holds {listed(scaled)} as 8-bit floats that need scales, and has none. {USE_THE_FLOAT_MODEL}"
         )
 
 

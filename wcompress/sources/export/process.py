@@ -30,17 +30,22 @@ _GENERATING = {
 }
 
 
-def model(source: str, output: str, task: str, trust_remote_code: bool, links: bool = False) -> list[str]:
+def model(
+    source: str, output: str, task: str, trust_remote_code: bool, links: bool = False, variant: str | None = None
+) -> list[str]:
     """Returns what the user should be told."""
     folder = Path(output)
     if is_timm(source):
-        return export_timm(source, folder, task)
+        export_timm(source, folder, task)
+        return []
     from .mapped import leaving_weights_mapped
 
     _check_version(source)
     if task == "auto":
         task = _found_task(source, trust_remote_code)
-    export = partial(_export, source, folder, task, trust_remote_code)
+    if not Path(source).exists() and (place := locate(source)).forms:
+        place.fetch_weights()  # optimum then finds them in the cache, and a busy server has been asked again
+    export = partial(_export, source, folder, task, trust_remote_code, variant)
     if not links:
         return export(nullcontext())
     before = set(folder.glob("*"))
@@ -58,7 +63,12 @@ def model(source: str, output: str, task: str, trust_remote_code: bool, links: b
 
 
 def _export(
-    source: str, output: Path, task: str, trust_remote_code: bool, patches: AbstractContextManager[None]
+    source: str,
+    output: Path,
+    task: str,
+    trust_remote_code: bool,
+    variant: str | None,
+    patches: AbstractContextManager[None],
 ) -> list[str]:
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
@@ -68,7 +78,15 @@ def _export(
     config = OVConfig()  # it keeps the checkpoint's own float type; with none, large models are exported as int8
     loads = Loads(source)
     with loads.checked(), patches:
-        main_export(source, output, task, ov_config=config, convert_tokenizer=True, trust_remote_code=trust_remote_code)
+        main_export(
+            source,
+            output,
+            task,
+            ov_config=config,
+            convert_tokenizer=True,
+            trust_remote_code=trust_remote_code,
+            variant=variant,
+        )
     loads.check_export(output)
     (place := locate(source)).fetch_settings()
     return loads.notes + complete_export(place.path, output)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...primitives.errors import WcompressError
-from ...system.text import read_config
+from ..checkpoint.forms import safetensors_in
 
-_NAMES = ("model.safetensors", "diffusion_pytorch_model.safetensors")
 _OF_AN_EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(.+)")
 
 
@@ -21,19 +20,11 @@ class Stored:
     shape: tuple[int, ...]
 
 
-def stored_tensors(source: str, subfolder: str = "") -> dict[str, Stored]:
+def stored_tensors(source: str, subfolder: str = "", variant: str | None = None) -> dict[str, Stored]:
     """Nothing is downloaded, and a checkpoint in another format gives none."""
-    for name in _NAMES:
-        if single := _local_file(source, Path(subfolder, name)):
-            return _tensors_in(single)
-        if index := _local_file(source, Path(subfolder, f"{name}.index.json")):
-            places = read_config(index).get("weight_map", {})
-            for tensor, shard in places.items():
-                if Path(source).is_dir() and not (index.parent / shard).is_file():
-                    raise WcompressError(f"{index.parent / shard}, which holds {tensor}, is missing. Copy it again.")
-            shards = filter(Path.is_file, sorted({index.parent / shard for shard in places.values()}))
-            return {tensor: found for shard in shards for tensor, found in _tensors_in(shard).items()}
-    return {}
+    folder = _local_folder(source, subfolder)
+    files = safetensors_in(folder, variant) if folder else []
+    return {name: found for file in files for name, found in _tensors_in(file).items()}
 
 
 def first_rows(name: str, tensor: Stored) -> Any:
@@ -62,13 +53,13 @@ def odd_experts(tensors: Mapping[str, Stored]) -> tuple[list[str], list[str]]:
     return absent, misshapen
 
 
-def _local_file(source: str, name: Path) -> Path | None:
+def _local_folder(source: str, subfolder: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     if Path(source).exists():
-        return Path(source, name) if Path(source, name).is_file() else None
-    cached = try_to_load_from_cache(source, name.as_posix())
-    return Path(cached) if isinstance(cached, str) else None
+        return Path(source, subfolder)
+    config = try_to_load_from_cache(source, Path(subfolder, "config.json").as_posix())
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def _tensors_in(path: Path) -> dict[str, Stored]:

@@ -19,11 +19,8 @@ def is_timm(source: str) -> bool:
 
 
 @contextmanager
-def _checked_loading() -> Iterator[list[str]]:
-    """timm loads leniently when the config's classes or channels differ from those of the weights.
-
-    The list that this yields gets a note if the load could not be watched.
-    """
+def _checked_loading() -> Iterator[None]:
+    """timm loads leniently when the config's classes or channels differ from those of the weights."""
     from .accounting import Differences, account_for, unchecked, wrong_shape
 
     def checked(
@@ -40,21 +37,16 @@ def _checked_loading() -> Iterator[list[str]]:
         account_for(module, Differences(missing, found.unexpected_keys, misshapen), "the checkpoint", has_heads=False)
         return found
 
-    notes: list[str] = []
-    with Patches() as patches:
-        try:
-            patches.replace(LOAD_STATE, checked)
-        except Mismatch as mismatch:
-            notes.append(unchecked(mismatch))
-        yield notes
     try:
+        with Patches() as patches:
+            patches.replace(LOAD_STATE, checked)
+            yield
         patches.check_ran(LOAD_STATE)
     except Mismatch as mismatch:
-        notes[:] = notes or [unchecked(mismatch)]
+        raise unchecked(mismatch) from None
 
 
-def export_timm(source: str, output: Path, task: str) -> list[str]:
-    """Returns what the user should be told."""
+def export_timm(source: str, output: Path, task: str) -> None:
     import openvino as ov
     import torch
 
@@ -62,7 +54,7 @@ def export_timm(source: str, output: Path, task: str) -> list[str]:
         raise WcompressError(f"a timm model is exported for image-classification, not {task}.")
     timm = import_extra("timm", "hf", "A timm model")
     place = "local-dir" if Path(source).is_dir() else "hf-hub"
-    with _checked_loading() as notes:
+    with _checked_loading():
         module = timm.create_model(f"{place}:{source}", pretrained=True).eval()
     settings = module.pretrained_cfg
     shape = list(settings["input_size"])
@@ -82,4 +74,3 @@ def export_timm(source: str, output: Path, task: str) -> list[str]:
     config = {"architecture": settings["architecture"], "num_classes": module.num_classes}
     for name, content in (("preprocessor_config.json", processor), ("config.json", config)):
         (output / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8", newline="\n")
-    return notes

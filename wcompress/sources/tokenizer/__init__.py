@@ -1,1 +1,1 @@
-"""The tokenizer as IR, which OpenVINO GenAI needs. It is made with no Torch and no optimum."""
+"""Makes a folder read and end text as its source does, in OpenVINO GenAI too. It needs no Torch and no optimum."""

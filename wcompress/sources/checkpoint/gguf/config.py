@@ -8,6 +8,8 @@ from .fields import Fields
 from .rotary import rotary_config
 
 _WITHOUT_EFFECT = ("vocab_size", "rope.scaling.finetuned", "tensor_data_layout")
+# Converters write these for parts that the file has no tensors for. A tensor of such a part is refused by its name.
+_OF_ABSENT_PARTS = ("mm.", "vision.", "audio.", "ssm.", "expert_shared_feed_forward_length")
 
 
 def config_of(family: Family, fields: Fields) -> dict[str, Any]:
@@ -21,7 +23,7 @@ def config_of(family: Family, fields: Fields) -> dict[str, Any]:
     layers, width = fields.positive("block_count", int), fields.positive("embedding_length", int)
     if layers > len(file.tensors):
         raise damaged(file.path, f"it claims {layers} layers, and has {len(file.tensors)} tensors")
-    heads, context = fields.positive("attention.head_count", int), fields.positive("context_length", int)
+    heads, context = fields.of_every_layer("attention.head_count"), fields.positive("context_length", int)
     head_size = fields.get("attention.key_length", 0) or width // heads
     rotated = fields.get("rope.dimension_count", head_size)
     if not head_size or fields.get("attention.value_length", head_size) != head_size:
@@ -34,10 +36,10 @@ def config_of(family: Family, fields: Fields) -> dict[str, Any]:
         "transformers_version": "4.57.0",  # with none, transformers warns of a fault that these tokenizers lack
         "vocab_size": file.tensors["token_embd.weight"].shape[0],
         "hidden_size": width,
-        "intermediate_size": fields.positive("feed_forward_length", int),
+        "intermediate_size": fields.of_every_layer("feed_forward_length"),
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
-        "num_key_value_heads": fields.get("attention.head_count_kv", heads),
+        "num_key_value_heads": fields.of_every_layer("attention.head_count_kv", heads),
         "head_dim": head_size,
         "max_position_embeddings": context,
         "rms_norm_eps": fields.positive("attention.layer_norm_rms_epsilon", float),
@@ -54,8 +56,9 @@ def config_of(family: Family, fields: Fields) -> dict[str, Any]:
         config["query_pre_attn_scalar"] = width // heads if layers == family.layers_of_largest else head_size
     if config.get("attention_multiplier", 1) is None:
         config["attention_multiplier"] = head_size**-0.5
-    if unread := [key for key in fields.unread() if key.removeprefix(fields.prefix) not in _WITHOUT_EFFECT]:
-        raise file.refusal(f"it sets {unread[0]}, whose meaning for this architecture is not known")
+    for key in fields.unread():
+        if (name := key.removeprefix(fields.prefix)) not in _WITHOUT_EFFECT and not name.startswith(_OF_ABSENT_PARTS):
+            raise file.refusal(f"it sets {key}, whose meaning for this architecture is not known")
     return config
 
 

@@ -37,6 +37,14 @@ class Fields:
             raise damaged(self.file.path, f"it gives no {self.prefix}{key}")
         return value
 
+    def of_every_layer(self, key: str, default: int | None = None) -> int:
+        """A size, which converters of families with several kinds of layer write once for each."""
+        if not isinstance(values := self.raw(key), list):
+            return self.positive(key, int) if default is None else self.get(key, default)
+        if len(set(values)) != 1 or not isinstance(values[0], int) or values[0] < 1:
+            raise self.file.refusal(f"its layers differ in {self.prefix}{key}")
+        return values[0]
+
     def items(self, key: str, kind: type[T], length: int | None = None) -> list[T]:
         values: list[T] = self.raw(key)
         is_list = isinstance(values, list) and all(isinstance(first, kind) for first in values[:1])

@@ -15,6 +15,7 @@ from typing import Any
 from ....primitives.errors import WcompressError
 from ....system.pages import Span
 from ..tensors import damaged, unreadable
+from ..zeros import Stretch, check_ends_in_values
 
 MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -138,6 +139,8 @@ def _parsed(path: Path, cursor: _Cursor) -> Gguf:
         if data_start + end > len(cursor.data):
             raise ValueError(f"it ends before {name} does")
         tensors[name] = GgufTensor(Span(file, data_start + offset, end - offset), type_name, shape)
+    stretches = (Stretch(name, each.span.offset, each.span.size, each.shape) for name, each in tensors.items())
+    check_ends_in_values(path, stretches)
     return Gguf(path, fields, tensors)
 
 

@@ -1,8 +1,10 @@
 """A GGUF file's vocabulary, as the files of a Hugging Face tokenizer that splits text as llama.cpp does."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from ...tokenizer.pieces import framing, steps_of_sentencepiece
 from ..tensors import damaged
 from .families import Family
 from .fields import Fields
@@ -11,13 +13,14 @@ from .splitting import BYTE_LEVEL, SPLITTINGS
 Json = dict[str, Any]
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 # A file names one token that ends the text, but a chat model may stop at another. llama.cpp knows them by their text.
 _ENDINGS = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>"),
-    *("<end_of_turn>", "<eos>"),
+    *("<end_of_turn>", "<eos>", "<|end_of_turn|>", "<end_of_utterance>", "<EOT>", "<|EOT|>"),
 )
+_OPENINGS = ("<start_of_turn>", "<|im_start|>", "<|start_header_id|>", "<|end_header_id|>")
+_MARK = re.compile(r"<\|\w+\|>")
 _NEVER_STRIPPING = ("<unk>", "<s>", "<|endoftext|>")
 
 
@@ -36,7 +39,8 @@ def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) ->
     tokens, is_piecewise = fields.items("ggml.tokens", str), model == "llama"
     if len(tokens) > embedded:
         raise damaged(fields.file.path, f"its tokenizer has {len(tokens)} tokens, and its embedding {embedded}")
-    kinds = fields.items("ggml.token_type", int, len(tokens))
+    stated = fields.items("ggml.token_type", int, len(tokens))
+    kinds = _with_control_tokens(tokens, stated, fields.optional("chat_template", str) or "")
     vocabulary: dict[str, int] = {}
     for index, token in enumerate(tokens):
         vocabulary.setdefault(token, index)
@@ -52,7 +56,7 @@ def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) ->
         if token and vocabulary[token] == index and kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
     }
     steps["model"] |= {"type": "BPE", "vocab": vocabulary, "unk_token": names.get("unk") if is_piecewise else None}
-    definition = {"version": "1.0", "added_tokens": list(whole.values()), "post_processor": _framing(added), **steps}
+    definition = {"version": "1.0", "added_tokens": list(whole.values()), "post_processor": framing(added), **steps}
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": context,
@@ -71,6 +75,12 @@ def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) ->
         "pad_token_id": ids.get("pad"),
     }
     return Tokenizer({"tokenizer.json": definition, "tokenizer_config.json": settings}, token_ids)
+
+
+def _with_control_tokens(tokens: list[str], kinds: list[int], template: str) -> list[int]:
+    """Converters have typed the marks of a turn as ordinary pieces. llama.cpp mends the endings as it loads them."""
+    marks = {*_ENDINGS, *_OPENINGS, *_MARK.findall(template)}
+    return [_CONTROL if kind == _NORMAL and token in marks else kind for token, kind in zip(tokens, kinds, strict=True)]
 
 
 def _special_ids(fields: Fields, count: int, defaults: dict[str, int]) -> dict[str, int]:
@@ -104,42 +114,11 @@ def _byte_level(fields: Fields, tokens: list[str], kinds: list[int], vocabulary:
 def _sentencepiece(
     fields: Fields, tokens: list[str], kinds: list[int], vocabulary: dict[str, int]
 ) -> tuple[Json, bool]:
-    """SentencePiece joins the neighbours that make the piece of the highest score, so that is the merges' order."""
     if fields.get("ggml.remove_extra_whitespaces", False) or fields.raw("ggml.precompiled_charsmap"):
         raise fields.file.refusal("its tokenizer normalizes text by rules of its own")
     scores, adds_space = fields.items("ggml.scores", float, len(tokens)), fields.get("ggml.add_space_prefix", True)
-    pieces = {token: index for token, index in vocabulary.items() if kinds[index] == _NORMAL}
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece in sorted(pieces, key=lambda piece: -scores[pieces[piece]])
-        for cut in range(1, len(piece))
-        if piece[:cut] in pieces and piece[cut:] in pieces
-    ]
-    encoding: list[Json] = [{"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}]
-    decoding: list[Json] = [{"type": "Replace", "pattern": {"String": _SPACE}, "content": " "}]
-    decoding += [{"type": "ByteFallback"}, {"type": "Fuse"}]
-    if adds_space:
-        encoding.insert(0, {"type": "Prepend", "prepend": _SPACE})
-        decoding.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    steps = {
-        "normalizer": {"type": "Sequence", "normalizers": encoding},
-        "pre_tokenizer": None,
-        "model": {"merges": merges, "byte_fallback": True, "fuse_unk": True},
-        "decoder": {"type": "Sequence", "decoders": decoding},
-    }
-    return steps, True
-
-
-def _framing(added: dict[str, tuple[str, int]]) -> Json:
-    """Puts the start and end tokens around a text, if it gets them."""
-
-    def framed(text: str, kind: int) -> list[Json]:
-        around = {role: [{"SpecialToken": {"id": name, "type_id": kind}}] for role, (name, _) in added.items()}
-        return [*around.get("bos", []), {"Sequence": {"id": text, "type_id": kind}}, *around.get("eos", [])]
-
-    special = {name: {"id": name, "ids": [index], "tokens": [name]} for name, index in added.values()}
-    single, second = framed("A", 0), framed("B", 1)
-    return {"type": "TemplateProcessing", "single": single, "pair": single + second, "special_tokens": special}
+    pieces = {token: scores[index] for token, index in vocabulary.items() if kinds[index] == _NORMAL}
+    return steps_of_sentencepiece(pieces, adds_space), True
 
 
 def _chat_templates(fields: Fields) -> Json:

@@ -1,20 +1,18 @@
 """The files in an adapter's folder."""
 
-import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ....ir.companions import files_of, is_vocabulary, is_wanted_from_a_checkpoint
+from ....ir.loader_files import VOCABULARIES, is_template, read_by_loaders, tokenizer_files
 from ....primitives.errors import WcompressError
 from ....system.text import read_config
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 CONVERTED_MARK = "wcompress_converted_for"
 
-_TEMPLATE = re.compile(r"chat_template")
-_OF_A_TOKENIZER = re.compile(r"token|chat_template")
+_SAVED_WITH_A_TOKENIZER = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model")
 
 
 def weights_file(adapter: Path) -> Path:
@@ -43,29 +41,17 @@ def read_settings(adapter: Path) -> dict[str, Any]:
 
 def with_own_tokenizer(base: Path, adapter: Path, scratch: Path) -> Path:
     """A folder of the base model's settings, with the adapter's tokenizer and generation config in their place."""
-    own = {
-        name: file
-        for name, file in _settings_in(adapter).items()
-        if _is_of_a_tokenizer(name) or name.name == "generation_config.json"
-    }
+    own = tokenizer_files(adapter) | read_by_loaders(adapter) & {"generation_config.json"}
+    if own.isdisjoint(_SAVED_WITH_A_TOKENIZER):  # a vocab.txt that lies there alone is no tokenizer's
+        own -= VOCABULARIES
     if not own:
         return base
-    files = _settings_in(base)
-    has_template = any(_TEMPLATE.search(name.as_posix()) for name in own)
-    if has_template or read_config(adapter / "tokenizer_config.json").get("chat_template"):
-        files = {name: file for name, file in files.items() if not _TEMPLATE.search(name.as_posix())}
-    if any(map(is_vocabulary, own)):  # a tokenizer's files belong together
-        files = {name: file for name, file in files.items() if not _is_of_a_tokenizer(name)}
-    for name, file in {Path("config.json"): base / "config.json", **files, **own}.items():
+    kept = read_by_loaders(base)
+    if any(map(is_template, own)) or read_config(adapter / "tokenizer_config.json").get("chat_template"):
+        kept = {name for name in kept if not is_template(name)}
+    if own & VOCABULARIES:  # a tokenizer's files belong together
+        kept -= tokenizer_files(base)
+    for name in kept | own:
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, scratch / name)
+        shutil.copyfile((adapter if name in own else base) / name, scratch / name)
     return scratch
-
-
-def _settings_in(folder: Path) -> dict[Path, Path]:
-    named = {file.relative_to(folder): file for file in files_of(folder)}
-    return {name: file for name, file in named.items() if is_wanted_from_a_checkpoint(name)}
-
-
-def _is_of_a_tokenizer(name: Path) -> bool:
-    return is_vocabulary(name) or bool(_OF_A_TOKENIZER.search(name.as_posix()))

@@ -2,17 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sized
+from collections.abc import Collection, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ....primitives.errors import WcompressError, nearest
-from ..safetensors import read_header, tensors_in
+from ...request import public_name
+from ..safetensors import read_header, tensors_in, unwrapped
 from ..tensors import FLOATS, Checkpoint, NotUnderstood, StoredTensor, Tensor
 from ..tiles import row_tiles
-from .files import check_unconverted, weights_file, with_own_tokenizer
+from .files import CONFIG, WEIGHTS, check_unconverted, weights_file, with_own_tokenizer
 from .settings import Settings, refusal, settings_of
 from .update import Update, shifted, updated
 
@@ -32,9 +33,10 @@ def merged(base: Checkpoint, adapter: Path, scratch: Path) -> Checkpoint:
     merger.replace(whole)
     for module, parts in low_rank.items():
         merger.update(module, parts)
+    merger.check_covered(low_rank.keys())
     config, tensors = merger.result()
     folder = with_own_tokenizer(base.folder, file.parent, scratch)
-    note = f"The adapter {file.parent.resolve().name} was merged into {_counted(low_rank, 'weight')}"
+    note = f"The adapter {public_name(file.parent)} was merged into {_counted(low_rank, 'weight')}"
     notes = [f"{note}, and replaced {_counted(whole, 'tensor')}." if whole else f"{note}."]
     if merger.was_tied and _HEAD in tensors:
         notes.append("The adapter makes the head differ from the embedding, so the model now holds both.")
@@ -56,7 +58,7 @@ def _read(adapter: Path, file: Path) -> dict[str, StoredTensor]:
     for name, tensor in tensors.items():
         if tensor.dtype not in FLOATS:
             raise refusal(adapter, f"{name} is of the type {tensor.dtype}")
-    return {name.removeprefix("base_model.model."): tensor for name, tensor in tensors.items()}
+    return {unwrapped(unwrapped(name).removeprefix("base_model.model.")): tensor for name, tensor in tensors.items()}
 
 
 class _Merger:
@@ -126,6 +128,17 @@ class _Merger:
         self._tensors[name] = updated(base, update)
         if "B.bias" in parts:
             self._tensors[f"{module}.bias"] = shifted(self._tensors[f"{module}.bias"], parts["B.bias"], scaling)
+
+    def check_covered(self, updated: Collection[str]) -> None:
+        """PEFT gives a layer that its settings name and its file lacks an update of zero, and only warns."""
+        modules = [name.removesuffix(".weight") for name, tensor in self._tensors.items() if len(tensor.shape) == 2]
+        kinds = {module.rpartition(".")[2] for module in updated}
+        named = [module for module in modules if self._settings.targets(module, kinds)]
+        if absent := [module for module in named if module not in updated]:
+            raise self._mismatch(
+                f"its {CONFIG} names {len(named)} of the model's weights, and {WEIGHTS} has nothing for "
+                f"{len(absent)} of them, such as {absent[0]}"
+            )
 
     def result(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         config, tensors = dict(self._config), dict(self._tensors)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +17,7 @@ _Rank = Annotated[int, msgspec.Meta(gt=0)]
 # These say how it was trained, or which tensors were saved. PEFT ignores fan_in_fan_out for linear layers.
 _WITHOUT_EFFECT = (
     *("auto_mapping", "base_model_name_or_path", "revision", "peft_version", "inference_mode", "runtime_config"),
-    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "bias", "lora_bias"),
+    *("layers_pattern", "bias", "lora_bias"),
     *("lora_dropout", "eva_config", "megatron_core", "qalora_group_size", "fan_in_fan_out", "merge_weights"),
     *("target_modules_to_tie", "modules_to_tie"),
 )
@@ -37,6 +37,20 @@ class Settings(msgspec.Struct):
     modules_to_save: list[str] | None = None
     ensure_weight_tying: bool = False
     init_lora_weights: bool | str = True
+    target_modules: list[str] | str | None = None
+    exclude_modules: list[str] | str | None = None
+    layers_to_transform: list[int] | int | None = None
+
+    def targets(self, module: str, kinds: Collection[str]) -> bool:
+        """Whether it is to be updated. `kinds` stand in for settings that leave the choice to PEFT."""
+        wanted = list(kinds) if self.target_modules in (None, "all-linear") else self.target_modules
+        if not _is_among(module, wanted) or _is_among(module, self.exclude_modules) or self.has_own_copy(module):
+            return False
+        if self.layers_to_transform in (None, []) or isinstance(wanted, str) or module in (wanted or ()):
+            return True
+        layers = self.layers_to_transform if isinstance(self.layers_to_transform, list) else [self.layers_to_transform]
+        number = re.search(r"\.(\d+)\.", module)
+        return number is not None and int(number[1]) in layers
 
     def rank(self, module: str) -> int:
         return _by_pattern(self.rank_pattern, module, self.r)
@@ -70,6 +84,8 @@ def settings_of(adapter: Path) -> Settings:
         settings = msgspec.convert(fields, Settings)
         for pattern in (*(settings.rank_pattern or ()), *(settings.alpha_pattern or ())):
             _matches(pattern, "")
+        for names in (settings.target_modules, settings.exclude_modules):
+            _is_among("", names)
     except (msgspec.ValidationError, re.error) as error:
         raise WcompressError(f"The {CONFIG} of {adapter} is not as PEFT writes it: {error}.") from None
     if settings.task_type not in (None, "CAUSAL_LM"):
@@ -84,6 +100,13 @@ def settings_of(adapter: Path) -> Settings:
 
 def _is_set(value: Any) -> bool:
     return value not in (None, False, "", [], {})
+
+
+def _is_among(module: str, names: list[str] | str | None) -> bool:
+    """One text is a pattern for the whole name, and a list holds endings."""
+    if isinstance(names, str):
+        return bool(re.fullmatch(names, module))
+    return any(f".{module}".endswith(f".{name}") for name in names or ())
 
 
 def _matches(pattern: str, module: str) -> bool:

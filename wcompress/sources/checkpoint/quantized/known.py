@@ -17,8 +17,10 @@ _OF_GPTQ_AND_AWQ = """
 _OF_AUTO_ROUND = """
     provider autoround_version data_type scale_dtype amp iters lr minmax_lr nsamples seqlen gradient_accumulate_steps
     train_bs low_gpu_mem_usage enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input to_quant_block_names
-    quant_block_list
+    quant_block_list model_free disable_opt_rtn enable_alg_ext enable_torch_compile low_cpu_mem_usage seed sampler
+    not_use_best_mse dynamic_max_gap act_bits act_data_type act_dynamic act_group_size act_sym
 """
+_OF_ITS_OWN_FORMAT = "packing_format extra_config super_bits super_group_size"
 _OF_FP8 = """
     fmt scale_fmt weight_block_size activation_scheme activation_scale_ub modules_to_not_convert ignored_layers
     dequantize
@@ -26,6 +28,7 @@ _OF_FP8 = """
 _FIELDS = {
     "gptq": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND,
     "awq": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND,
+    "auto-round": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND + _OF_ITS_OWN_FORMAT,
     "fp8": _OF_FP8,
     "fbgemm_fp8": _OF_FP8,
     "compressed-tensors": """
@@ -46,7 +49,7 @@ _OF_A_SCHEME = """
 
 
 def check_fields(method: str, settings: Mapping[str, Any]) -> None:
-    _check(settings, f"quant_method {_FIELDS[method]}")
+    _check(settings, f"quant_method {_FIELDS[method.removeprefix('intel/')]}")
 
 
 def check_group(group: Mapping[str, Any], scheme: Mapping[str, Any]) -> None:

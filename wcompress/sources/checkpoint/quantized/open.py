@@ -9,6 +9,7 @@ from ....primitives.errors import WcompressError
 from ....system.text import read_config
 from ..grid import Dequantized
 from ..tensors import FLOATS, Checkpoint, NotUnderstood, StoredTensor, Tensor, rounding_notes
+from .auto_round import auto_round
 from .awq import Awq
 from .bitsandbytes import BitsAndBytes
 from .compressed_tensors import CompressedTensors
@@ -29,6 +30,8 @@ class _Method(Protocol):
 _METHODS: dict[str, Callable[[Mapping[str, Any]], _Method]] = {
     "gptq": Gptq,
     "awq": Awq,
+    "auto-round": auto_round,
+    "intel/auto-round": auto_round,
     "compressed-tensors": CompressedTensors,
     "fp8": Fp8,
     "fbgemm_fp8": Fp8,
@@ -88,7 +91,9 @@ def _rounds_activations(settings: Mapping[str, Any]) -> bool:
     groups = settings.get("config_groups")
     holders = [settings, *(groups.values() if isinstance(groups, dict) else ())]
     fields = ("activation_scheme", "activation_scale_ub", "kv_cache_scheme", "input_activations", "output_activations")
-    return any(holder.get(field) for holder in holders if isinstance(holder, Mapping) for field in fields)
+    return settings.get("act_bits", 16) < 16 or any(
+        holder.get(field) for holder in holders if isinstance(holder, Mapping) for field in fields
+    )
 
 
 def _check_floats(tensors: Mapping[str, StoredTensor], why: str) -> None:
