@@ -1,7 +1,7 @@
 """How far a model's output has moved from the float model's."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,9 +47,15 @@ class OutputDistance:
         return float(np.mean(self._rows(actual).argmax(1) == self._expected.argmax(1)))
 
 
-def mean_distance(batches: Iterable[tuple[OutputDistance, NDArray[Any]]]) -> float:
+class Mean(NamedTuple):
+    distance: float
+    rows: int
+
+
+def mean_distance(batches: Iterable[tuple[OutputDistance, NDArray[Any]]]) -> Mean:
     """Over batches, each with its actual output. A batch counts by its tokens."""
-    total, count = 0.0, 0
+    total, rows = 0.0, 0
     for distance, actual in batches:
-        total, count = total + distance(actual) * distance.count, count + distance.count
-    return total / count
+        total += distance(actual) * distance.count
+        rows += distance.count
+    return Mean(total / rows, rows)

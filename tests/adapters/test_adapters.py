@@ -85,11 +85,29 @@ def test_a_converted_adapter_does_in_genai_what_it_did_to_the_original(
     assert (tmp_path / "converted/adapter_config.json").read_text() == (adapter / "adapter_config.json").read_text()
 
     expected = log_probabilities(original, adapter)
-    converted, spoilt = (
-        np.abs(log_probabilities(model, a) - expected).mean() for a in (tmp_path / "converted", adapter)
-    )
-    assert converted < 0.03
-    assert spoilt > 5 * converted
+    converted, without = (np.abs(log_probabilities(model, a) - expected).mean() for a in (tmp_path / "converted", None))
+    assert converted < 0.03 < 0.2 * without
+    with pytest.raises(RuntimeError, match="convert the adapter with 'wcompress adapter'"):
+        log_probabilities(model, adapter)
+
+
+@pytest.mark.parametrize("mode", ["MODE_AUTO", "MODE_STATIC", "MODE_STATIC_RANK"])
+def test_genai_refuses_an_unconverted_adapter_of_any_layer(cli, exported, tmp_path, every_step_is_kept, mode):
+    import openvino_genai as genai
+
+    original, model = exported("qwen3"), tmp_path / "model"
+    assert cli("compress", original, "-o", model, "--awq")[0] == 0
+    adapter = write_adapter(tmp_path / "adapter", dict([*projections(original).items()][-1:]))
+    assert cli("adapter", adapter, "--for", model, "-o", tmp_path / "converted")[0] == 0
+
+    def answer(folder):
+        adapters = genai.AdapterConfig(genai.Adapter(folder / WEIGHTS), 1.0, getattr(genai.AdapterConfig.Mode, mode))
+        pipeline = genai.LLMPipeline(model, "CPU", adapters=adapters, ATTENTION_BACKEND="SDPA")
+        return pipeline.generate(PROMPT, max_new_tokens=2, ignore_eos=True).tokens[0]
+
+    assert len(answer(tmp_path / "converted")) == 2
+    with pytest.raises(RuntimeError, match="convert the adapter with 'wcompress adapter'"):
+        answer(adapter)
 
 
 def test_keep_activations_leaves_adapters_as_they_are(cli_json, exported, tmp_path, every_step_is_kept):
@@ -120,9 +138,8 @@ def test_the_encoder_and_the_decoder_are_told_apart(cli, exported, tmp_path, eve
     adapter = write_adapter(tmp_path / "adapter", dict.fromkeys(names, (64, 64)))
     assert cli("adapter", adapter, "--for", tmp_path / "model", "-o", tmp_path / "out")[0] == 0
     before, after = load_file(adapter / WEIGHTS), load_file(tmp_path / "out" / WEIGHTS)
-    encoder, decoder = (
-        after[key][0] / before[key][0] for key in (f"base_model.model.{n}.lora_A.weight" for n in names)
-    )
+    stems = [f"base_model.model.{name}" for name in names]
+    encoder, decoder = (after[f"{stem}/.lora_A.weight"][0] / before[f"{stem}.lora_A.weight"][0] for stem in stems)
     assert min(encoder.std(), decoder.std(), (encoder - decoder).std()) > 0.1
 
 

@@ -26,4 +26,4 @@ def test_large_and_tiny_divergences_keep_their_digits(noise):
 def test_the_mean_over_batches_counts_each_token_once():
     actual = LOGITS + gaussian(40, 500, seed=1) * np.linspace(0, 1, 40, dtype=np.float32)[:, None]
     batches = [(OutputDistance(LOGITS[rows], is_logits=True), actual[rows]) for rows in (np.s_[:3], np.s_[3:])]
-    assert mean_distance(batches) == pytest.approx(exact(LOGITS, actual).mean(), rel=1e-4)
+    assert mean_distance(batches).distance == pytest.approx(exact(LOGITS, actual).mean(), rel=1e-4)

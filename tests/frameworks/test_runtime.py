@@ -11,6 +11,7 @@ import pytest
 import wcompress
 from wcompress import INT4_ASYM, Rule, WcompressError, WcompressWarning, compress_weights, primitives
 from wcompress.frameworks.openvino import emit, runtime_check
+from wcompress.ir.three_bits import as_the_runtime_reads
 from wcompress.primitives.formats import FORMATS
 
 from ..graphs import CORE, compressed, fingerprint, gaussian, linear, relative_error, run, stack, weight
@@ -47,22 +48,44 @@ def test_a_saved_model_of_every_mode_is_right_at_default_settings(mode, tmp_path
     assert worst_error_at_default_settings(tmp_path / "model.xml", expected) < 0.03
 
 
-@pytest.mark.filterwarnings("ignore:The CPU gives wrong outputs")
-@pytest.mark.parametrize(("width", "size"), [(1536, 96), (1536, 192), (384, 48), (960, 80)])
-def test_groups_that_some_kernels_get_wrong_are_right_or_refused(width, size):
-    values = gaussian(128, width)
-    model = for_any_tokens(values)
-    before, refusal = fingerprint(model), None
-    try:
+@pytest.mark.parametrize(("width", "size"), [(1536, 96), (1536, 192), (576, 48), (960, 80)])
+def test_groups_that_some_processors_get_wrong_are_refused_on_all(width, size):
+    model = for_any_tokens(gaussian(128, width))
+    before = fingerprint(model)
+    with pytest.raises(WcompressError, match=f"cannot run w as int4_asym, groups of {size} on every CPU"):
         compress_weights(model, INT4_ASYM, group_size=size, all_layers=True, effort="fast")
-    except WcompressError as error:
-        refusal = str(error)
-    if refusal:
-        assert f"cannot run w as int4_asym, groups of {size}" in refusal
-        assert fingerprint(model) == before
+    assert fingerprint(model) == before
+
+
+def test_a_processor_with_bf16_is_asked_in_f32_too(empty_cache, monkeypatch):
+    class WrongInF32:
+        def get_property(self, device, name):
+            return ov.Type.bf16 if name == "INFERENCE_PRECISION_HINT" else CORE.get_property(device, name)
+
+        def compile_model(self, model, device, settings):
+            is_compressed = any(node.get_element_type() == ov.Type.u8 for node in model.get_ops())
+            if is_compressed and settings.get("INFERENCE_PRECISION_HINT") == "f32":
+                raise RuntimeError("no such kernel")
+            return CORE.compile_model(model, device, settings)
+
+    monkeypatch.setattr(runtime_check, "core", WrongInF32)
+    with pytest.raises(WcompressError, match="in f32, as most processors compute: no such kernel"):
+        compress_weights(linear(gaussian(32, 64)))
+
+
+@pytest.mark.parametrize("order", ["planes", "stream"])
+def test_a_guarded_3_bit_model_opens_in_wcompress_on_either_runtime(cli, tmp_path, order):
+    for end in ("xml", "bin"):
+        shutil.copy(GOLDEN / f"int3-guarded-{order}.{end}", tmp_path / f"model.{end}")
+    wcompress.pack(tmp_path / "model.xml", tmp_path / "model.wcz")
+    assert is_the_golden_weight(wcompress.read_model(tmp_path / "model.wcz"))
+    assert cli("compress", tmp_path / "model.xml", "-o", tmp_path / "out")[0] == 0
+    assert is_the_golden_weight(CORE.read_model(tmp_path / "out/openvino_model.xml"))
+    if (order == "planes") == as_the_runtime_reads(FORMATS["int3_sym"]).split_planes:
+        assert is_the_golden_weight(CORE.read_model(tmp_path / "model.xml"))
     else:
-        expected = primitives.compress_decompress(values, INT4_ASYM, group_size=size)
-        assert worst_error_at_default_settings(model, expected) < 0.03
+        with pytest.raises(RuntimeError, match="reads 3-bit weights in another order"):
+            CORE.read_model(tmp_path / "model.xml")
 
 
 @pytest.mark.parametrize(("mode", "width"), [("int4_sym", 65), ("nf4", 127), ("int2_sym", 66)])
@@ -91,7 +114,7 @@ def test_a_pattern_that_does_not_compile_is_refused(empty_cache, monkeypatch):
         get_property = CORE.get_property
 
         def compile_model(self, model, device, settings=None):
-            if settings is None:
+            if not settings:
                 raise RuntimeError("Exception from node.cpp:1\ncould not create a primitive descriptor")
             return CORE.compile_model(model, device, settings)
 
@@ -165,7 +188,7 @@ def three_bits(request, tmp_path):
 
 def test_a_stored_3_bit_model_is_repacked_for_this_runtime(cli, three_bits, tmp_path):
     status, out, _ = cli("compress", three_bits, "-o", tmp_path / "out")
-    assert (status, "gives wrong outputs with them" in out) == (0, True)
+    assert (status, "refuses to load it" in " ".join(out.split())) == (0, True)
     assert is_the_golden_weight(CORE.read_model(tmp_path / "out" / "openvino_model.xml"))
     wcompress.pack(three_bits, tmp_path / "model.wcz")
     assert is_the_golden_weight(wcompress.read_model(tmp_path / "model.wcz"))

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from wcompress import WcompressError, WcompressWarning
+from wcompress import WcompressError
 from wcompress.api.open import open_source
 from wcompress.ir.companions import companions
 from wcompress.sources.request import SourceRequest
@@ -30,29 +30,36 @@ def write(folder, names, content=b"{}"):
 
 def kept(source):
     with open_source(SourceRequest.checked(source)) as opened:
-        return {name.as_posix() for name, _ in companions(opened.files)}
+        return set(companions(opened.files))
 
 
 def test_every_tokenizer_template_and_processor_file_is_kept(tmp_path):
     write(tmp_path, IR)
     texts = """config.json generation_config.json tokenizer.json merges.txt qwen.tiktoken chat_template.jinja LICENSE
-        additional_chat_templates/tool_use.jinja video_preprocessor_config.json modeling_novel.py 1_Pooling/config.json
-        qformer_tokenizer/tokenizer_config.json qformer_tokenizer/vocab.txt openvino_tokenizer.xml"""
-    binaries = "tokenizer.model tokenizer.model.v3 source.spm sentencepiece.bpe.model openvino_tokenizer.bin"
-    expected = write(tmp_path, texts.split()) | write(tmp_path, binaries.split(), b"\n\x0e\n\x05<unk>\x15\0\0")
-    expected |= write(tmp_path, ["modules.json"], [{"path": ""}, POOLING])
+        additional_chat_templates/tool_use.jinja video_preprocessor_config.json 1_Pooling/config.json metadata.yaml
+        qformer_tokenizer/tokenizer_config.json qformer_tokenizer/vocab.txt openvino_tokenizer.xml Notice.txt
+        tokenizer.model tokenizer.model.v3 source.spm sentencepiece.bpe.model openvino_tokenizer.bin"""
+    expected = write(tmp_path, texts.split()) | write(tmp_path, ["modules.json"], [{"path": ""}, POOLING])
     assert kept(tmp_path) == expected
 
 
-def test_no_float_weight_is_kept_under_any_name(tmp_path):
-    write(tmp_path, [*IR, "config.json"])
-    named = """model.SafeTensors model.onnx.data model.onnx_data_1 weights.npz consolidated.00.pth consolidated.01
-        optimizer.pt model.ckpt.data-00000-of-00001 rust_model.ot model.pt.bak model.safetensors.index.json
-        speech_tokenizer.onnx additional_chat_templates/model.bin"""
-    write(tmp_path, named.split())
-    write(tmp_path, ["onnx__MatMul_12", "weights.f32", "best.model", "model.tar.gz"], FLOATS.tobytes())
-    write(tmp_path, ["layer.csv", "layer.json"], FLOATS.tolist())
-    assert kept(tmp_path) == {"config.json"}
+def test_nothing_is_kept_for_a_part_of_its_name(tmp_path):
+    private = """hf_token.txt tokens.txt token.json wandb_config.json id_rsa label_vocab.json license_key.txt notes.md
+        my_template.jinja tokenizer_notes.txt best.model config.json.bak modeling_novel.py calibration.jsonl photo.png
+        1_Pooling/secrets.json additional_chat_templates/keys.txt old_tokenizer/tokenizer.json weights.npz"""
+    write(tmp_path, [*private.split(), *IR, "config.json"])
+    write(tmp_path, ["modules.json"], [POOLING])
+    assert kept(tmp_path) == {"config.json", "modules.json"}
+
+
+def test_code_is_kept_if_a_config_names_it_with_what_it_imports_and_reads(tmp_path):
+    write(tmp_path, [*IR, "words.bpe", "train.py", "keys.txt", "helper.py"])
+    write(tmp_path, ["config.json"], {"auto_map": {"AutoConfig": "settings.Config", "AutoModel": "a/b--far.Model"}})
+    write(tmp_path, ["tokenizer_config.json"], {"auto_map": {"AutoTokenizer": ["splitter.Splitter", None]}})
+    write(tmp_path, ["settings.py"], b"from .helper import thing\nimport train")
+    write(tmp_path, ["splitter.py"], b"NAMES = {'vocab_file': 'words.bpe', 'log_file': 'keys.txt'}")
+    code = {"settings.py", "helper.py", "splitter.py", "words.bpe"}
+    assert kept(tmp_path) == {"config.json", "tokenizer_config.json", *code}
 
 
 @pytest.mark.parametrize("mark", ["config.json", "model_index.json"])
@@ -72,23 +79,28 @@ def test_a_named_part_keeps_the_others_but_no_other_form_of_itself(tmp_path):
     assert kept(tmp_path / "model.onnx") == {"config.json"}
 
 
-def test_a_pipeline_keeps_its_nested_files_and_names_a_part_left_in_torch(tmp_path):
+def test_a_voice_keeps_its_own_settings_and_not_its_neighbours(tmp_path):
+    write(tmp_path, ["amy.onnx", "amy.onnx.json", "joe.onnx", "joe.onnx.json"])
+    assert kept(tmp_path / "amy.onnx") == {"amy.onnx.json"}
+    write(tmp_path / "again", [*IR, "amy.onnx.json"])
+    assert kept(tmp_path / "again") == {"amy.onnx.json"}
+
+
+def test_a_pipeline_keeps_its_nested_files_and_a_part_that_is_left_in_torch(tmp_path):
     index = {name: ["library", "Class"] for name in ("vae", "tokenizer_2", "scheduler", "safety_checker")}
-    write(tmp_path, [f"vae_decoder/{name}" for name in IR] + ["safety_checker/model.safetensors"])
+    write(tmp_path, [f"vae_decoder/{name}" for name in IR] + ["scheduler/hf_token.txt"])
     nested = """vae_decoder/config.json scheduler/scheduler_config.json safety_checker/config.json
-        tokenizer_2/openvino_tokenizer.bin tokenizer_2/additional_chat_templates/edit.jinja"""
+        safety_checker/model.safetensors tokenizer_2/openvino_tokenizer.bin
+        tokenizer_2/additional_chat_templates/edit.jinja"""
     expected = write(tmp_path, nested.split())
     expected |= write(tmp_path, ["model_index.json"], index | {"image_encoder": [None, None]})
-    with pytest.warns(WcompressWarning, match="part safety_checker was not exported") as said:
-        assert kept(tmp_path) == expected
-    assert len(said) == 1
+    assert kept(tmp_path) == expected
 
 
-def test_a_layer_after_the_pooling_is_not_lost_in_silence(tmp_path):
-    write(tmp_path, [*IR, "2_Dense/config.json", "2_Dense/model.safetensors"])
+def test_a_layer_after_the_pooling_is_kept_in_one_form(tmp_path):
+    write(tmp_path, [*IR, "2_Dense/config.json", "2_Dense/model.safetensors", "2_Dense/pytorch_model.bin"])
     write(tmp_path, ["modules.json"], [POOLING, {"path": "2_Dense", "type": "sentence_transformers.models.Dense"}])
-    with pytest.warns(WcompressWarning, match="copy the folder 2_Dense"):
-        assert kept(tmp_path) == {"modules.json", "2_Dense/config.json"}
+    assert kept(tmp_path) == {"modules.json", "2_Dense/config.json", "2_Dense/model.safetensors"}
     write(tmp_path, ["modules.json"], ["1_Pooling"])
     with pytest.raises(WcompressError, match=r"modules\.json must hold a list of objects"):
         kept(tmp_path)

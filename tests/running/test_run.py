@@ -166,7 +166,7 @@ def test_bad_input_is_refused_before_the_model_is_loaded(cli, exported, monkeypa
     fails(cli("run", exported("qwen3"), *given), message)
 
 
-def test_what_cannot_be_run_says_why(cli, exported, monkeypatch):
+def test_what_cannot_be_run_says_why(cli, exported):
     fails(cli("run", "nowhere", "Hi"), "There is no folder nowhere")
     fails(cli("run", ".", "Hi"), "holds no openvino_model.xml")
     ov.save_model(stack(), "plain/openvino_model.xml")
@@ -175,8 +175,6 @@ def test_what_cannot_be_run_says_why(cli, exported, monkeypatch):
     fails(cli("run", "bare", "Hi"), "the folder has no openvino_tokenizer.xml")
     os.truncate("bare/openvino_model.bin", 100)
     fails(cli("run", "bare", "Hi"), "is cut short")
-    monkeypatch.setitem(sys.modules, "openvino_genai", None)
-    fails(cli("run", exported("qwen3"), "Hi"), "wcompress[genai]")
 
 
 def test_3_bits_in_another_runtimes_order_are_refused_in_an_archive_too(cli, monkeypatch):
@@ -184,4 +182,4 @@ def test_3_bits_in_another_runtimes_order_are_refused_in_an_archive_too(cli, mon
     assert cli("compress", "model.xml", "-o", "out.wcz", "--mode", "int3_sym", "--effort", "fast")[0] == 0
     monkeypatch.setattr("wcompress.ir.three_bits._runtime_order", lambda: "another")
     monkeypatch.setattr("wcompress.archive.unpacking.warnings.warn", lambda *_, **__: None)
-    fails(cli("run", "out.wcz", "Hi"), "would misread the 3-bit weights of out.wcz")
+    fails(cli("run", "out.wcz", "Hi"), "cannot run the 3-bit weights of out.wcz")

@@ -165,9 +165,12 @@ def test_a_draft_model_may_lack_the_embedding_that_its_target_supplies(tmp_path)
     assert "draft model lacks model.embed_tokens.weight" in note
 
 
-def test_narrow_floats_with_no_scales_are_reported(tmp_path):
-    (note,) = notes_on_loading(edit(language_model(tmp_path), {f"{UP}.weight": fp8(256, 128)}))
-    assert f"{UP}.weight are 8-bit floats" in note
+def test_narrow_floats_are_taken_as_they_are_unless_they_need_scales(tmp_path):
+    cast = (torch.randn(256, 128) / 20).to(torch.float8_e4m3fn)
+    assert notes_on_loading(edit(language_model(tmp_path), {f"{UP}.weight": cast})) == []
+    scaled = (torch.randn(256, 128) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
+    with pytest.raises(WcompressError, match=f"{UP}.weight as 8-bit floats that need scales"):
+        notes_on_loading(edit(tmp_path, {f"{UP}.weight": scaled}))
 
 
 def test_a_missing_pooler_matters_only_if_an_output_needs_it(tmp_path):

@@ -17,7 +17,7 @@ from openvino.frontend.pytorch import fx_decoder, ts_decoder
 from openvino.frontend.pytorch import utils as frontend
 from optimum.exporters.openvino import convert
 
-from wcompress import WcompressWarning
+from wcompress import WcompressError, WcompressWarning
 from wcompress.ir.files import folder_files
 from wcompress.runtime.feeds import token_feeds
 from wcompress.sources.export import launch, patches
@@ -27,7 +27,7 @@ from wcompress.sources.request import SourceRequest
 from wcompress.system.children import child_process
 
 from ..graphs import run
-from .test_accounting import EXPERTS, UP, edit, exported, language_model
+from .test_accounting import EXPERTS, exported, language_model
 
 IDS = np.arange(10, 50)[None]
 
@@ -183,28 +183,23 @@ def without_the_option(cls, pretrained_model_name_or_path):
         (hf.LlamaForCausalLM, LOAD, "was not called"),
     ],
 )
-def test_a_load_that_cannot_be_watched_is_reported(tmp_path, monkeypatch, owner, loader, finding):
-    expected = hf.LlamaForCausalLM.from_pretrained(language_model(tmp_path)).state_dict()
+def test_a_load_that_cannot_be_watched_is_refused(tmp_path, monkeypatch, owner, loader, finding):
+    language_model(tmp_path)
     monkeypatch.setattr(owner, "from_pretrained", classmethod(loader))
-    with (loads := Loads(str(tmp_path))).checked():
-        torch.testing.assert_close(hf.LlamaForCausalLM.from_pretrained(tmp_path).state_dict(), expected)
-    loads.check_export(tmp_path)
-    (note,) = loads.notes
-    assert f"not compared with its checkpoint: with transformers {hf.__version__}, " in note
-    assert finding in note
+
+    def export():
+        with (loads := Loads(str(tmp_path))).checked():
+            hf.LlamaForCausalLM.from_pretrained(tmp_path)
+        loads.check_export(tmp_path)
+
+    with pytest.raises(WcompressError, match=f"not be compared with its checkpoint.*{hf.__version__}") as refusal:
+        export()
+    assert finding in str(refusal.value)
 
 
-def test_an_unwatched_load_still_refuses_a_wrong_shape(tmp_path, monkeypatch):
-    edit(language_model(tmp_path), {f"{UP}.weight": torch.ones(9, 128)})
-    monkeypatch.setattr(hf.PreTrainedModel, "from_pretrained", classmethod(without_a_report))
-    with Loads(str(tmp_path)).checked(), pytest.raises(RuntimeError, match="mismatch"):
-        hf.LlamaForCausalLM.from_pretrained(tmp_path)
-
-
-def test_a_timm_load_that_cannot_be_watched_is_reported(tmp_path, monkeypatch):
-    model, x = timm.create_model("test_resnet").eval(), torch.ones(1, 3, 160, 160)
+def test_a_timm_load_that_cannot_be_watched_is_refused(tmp_path, monkeypatch):
+    model = timm.create_model("test_resnet").eval()
     timm.models.save_for_hf(model, tmp_path / "in", safe_serialization=True)
     monkeypatch.setattr(type(model), "load_state_dict", torch.nn.Module.load_state_dict)
-    output, (note,) = exported(tmp_path / "in")
-    assert "load_state_dict was not called" in note
-    np.testing.assert_allclose(run(folder_files(output).read()[""], [x.numpy()])[0], model(x).detach(), atol=1e-4)
+    with pytest.raises(WcompressError, match="load_state_dict was not called"):
+        exported(tmp_path / "in")

@@ -49,7 +49,7 @@ def test_the_summary_the_json_and_the_record_say_which_way_was_taken(model, expo
 )
 def test_what_needs_optimum_says_why(model, cli, tmp_path, monkeypatch, files, flags, reason):
     add_to_config(tmp_path / "base", auto_map={"AutoModelForCausalLM": "own.Model"})
-    write(tmp_path / "base", files, {})
+    write(tmp_path / "base", files, [] if files == ["modules.json"] else {})
     monkeypatch.setattr("wcompress.sources.open.has_optimum", lambda: False)
     fails(cli("compress", "base", "-o", "out", *flags.split()), f"base cannot be built directly, since {reason}")
 

@@ -34,10 +34,10 @@ def test_it_is_what_optimum_writes_and_no_process_needs_torch(tmp_path):
     program = (
         "import os, sys; from wcompress.cli.main import main; sys.path.insert(0, 'bare')\n"
         "os.environ['PYTHONPATH'] = os.pathsep.join(['bare', os.environ.get('PYTHONPATH', '')])\n"
-        "main('compress in -o out --mode int4_asym --samples 2 --tokens 32'.split())\n"
+        "main('compress in -o out --mode int4_asym --samples 2 --tokens 32 --quiet'.split())\n"
         "assert 'transformers' not in sys.modules\n"
-        "sys.argv[1:] = 'evaluate out out --dataset chats.jsonl --samples 1 --tokens 8'.split()\n"
-        "sys.exit(main() or 'transformers' not in sys.modules)"
+        "sys.argv[1:] = 'evaluate out out --dataset chats.jsonl --samples 1 --tokens 8 --quiet'.split()\n"
+        "sys.exit(main() or 'transformers' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr, "Calibrated on" in done.stdout) == (0, "", True)
@@ -78,8 +78,6 @@ def test_a_tokenizer_that_does_not_convert_costs_only_a_warning(cli, tmp_path):
     small_tokenizer().save_pretrained(tmp_path / "in")
     (tmp_path / "in/tokenizer.json").write_text('{"model": ')
     status, _, (warning,) = cli("compress", tmp_path / "in", "-o", tmp_path / "out")
-    assert (status, "The output has no tokenizer IR, which OpenVINO GenAI needs: converting it failed" in warning) == (
-        0,
-        1,
-    )
+    assert status == 0
+    assert "The output has no tokenizer IR, which OpenVINO GenAI needs: its tokenizer.json is damaged" in warning
     assert {"openvino_model.xml", "tokenizer.json"} <= contents(tmp_path / "out").keys()

@@ -31,7 +31,8 @@ def decompose(
 ) -> Model:
     """Replace layers by Tucker factors in place, and return the model. After an error it is as it was.
 
-    Give one of `speedup`, `ratio`, `max_error` and `ranks`.
+    Give one of `speedup`, `ratio`, `max_error` and `ranks`. A `speedup` that costs a large loss is refused, unless
+    `max_error` goes with it and names the error that you accept.
 
     Args:
         model: An `openvino.Model`, an optimum-intel model of one graph, or a `torch.nn.Module`.

@@ -43,7 +43,7 @@ def decompose_checkpoint(
             target = GraphTarget(parts, files.folder, source.trust_remote_code, read.source.label)
             resources = Resources.local(rounding.execution.open_engine())
             rounded = CompressionJob(target, rounding.compression, resources).run()
-            report = then_compressed(job.timed_again(decomposed), rounded)
+            report = then_compressed(job.measured_again(decomposed), rounded)
         record = record_of(source, read.source, report)
         return write_model(outputs, record, Plan(decomposed.weights), read, target)
 

@@ -10,7 +10,7 @@ def _decompose(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=name_or_path, metavar="MODEL", help=MODEL)
     add_folder_flags(parser)
 
-    goal = parser.add_argument_group("what to reach (give one)")
+    goal = parser.add_argument_group("what to reach (give one, or --speedup with the --max-error that you accept)")
     goal.add_argument("--speedup", type=float, metavar="X", help="how many times as fast one inference is to be")
     goal.add_argument("--ratio", type=float, help="the share of the weights' bytes that may remain, before any --mode")
     goal.add_argument(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..system.terminal import WIDTH, printable, size_text, table
 from .measures import Answer, Latency, OutputError, Performance, Predictions, Ranking, Retrieval, WordErrors
-from .verdict import Verdict
+from .verdict import Verdict, counted
 
 _PRINTED_ANSWERS = 4  # about pictures or clips
 
@@ -25,7 +25,7 @@ class Evaluation:
             `kl_standard_error`, `kl_p99`, `top1_agreement`, `original_perplexity`, `compressed_perplexity` and the
             number of `tokens`.
         outputs: The errors of the other outputs. Each has a `name`, `relative_error`, `cosine_similarity`,
-            `lowest_cosine_similarity` and, for logits, `top1_agreement`.
+            `lowest_cosine_similarity`, the number of `items` and, for logits, `top1_agreement`.
         latency: The timings, if both models were timed. Each says `what` was timed, and has `original_ms` and
             `compressed_ms`.
         not_compared: The parts of a pipeline that were left out, each with the reason.
@@ -74,18 +74,25 @@ class Evaluation:
         return verdict.figures if verdict else "nothing was measured"
 
     def verdict(self, remedies: Sequence[str] = ()) -> Verdict | None:
-        """Those `figures`, with the `grade` of the loss and the `meaning` of the figure that was graded."""
-        if task := self.word_errors or self.retrieval or self.ranking:
-            return task.verdict(remedies)
-        if self.predictions:
-            return Verdict.of_kl(self.predictions.kl, self.predictions.top1_agreement, remedies)
-        if not self.outputs:
-            return None
-        if self.kind == "image" and not self.data_is_made_up:
-            classes = (output for output in self.outputs if output.top1_agreement is not None)
-            features = min(self.outputs, key=lambda output: output.cosine_similarity)
-            return next(classes, features).verdict_on_pictures(remedies)
-        return Verdict.of_error(max(output.relative_error for output in self.outputs), remedies)
+        """Those `figures`, with the `grade` of the worst figure measured, and that figure's `meaning`.
+
+        The grade is None where there are too few items to tell.
+        """
+        return Verdict.worst_of(self._verdicts(), remedies)
+
+    def _verdicts(self) -> Iterator[Verdict]:
+        """The main one first. A task's own figures take the place of the raw outputs that they are made from."""
+        task = self.word_errors or self.retrieval or self.ranking
+        yield from (each.verdict() for each in (task, self.predictions) if each)
+        for where, predictions in _under_other_conditions(self):
+            yield predictions.verdict().under(f"{where[0].lower()}{where[1:]},")
+        outputs = sorted(
+            () if task else self.outputs, key=lambda each: (each.top1_agreement is None, -each.relative_error)
+        )
+        for output in outputs:
+            verdicts = output.verdicts(self.kind == "image", self.data_is_made_up)
+            is_one_of_several = self.predictions is not None or (len(outputs) > 1 and output is not outputs[0])
+            yield from (each.under(f"in {output.name},") if is_one_of_several else each for each in verdicts)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values, for JSON."""
@@ -131,34 +138,38 @@ def rate_text(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 
 
+def _under_other_conditions(evaluation: Evaluation) -> Iterator[tuple[str, Predictions]]:
+    if evaluation.at_default_settings:
+        yield "At the runtime's default settings", evaluation.at_default_settings
+    if evaluation.long_context:
+        yield f"At the end of a context of {evaluation.context_tokens or 0:,} tokens", evaluation.long_context
+
+
 def findings(evaluation: Evaluation) -> Iterator[str]:
     """How far the two models are apart, a line for each measure."""
     if errors := evaluation.word_errors:
         against = "the original's words" if errors.original_rate is None else "the references"
-        amount = f"{errors.words:,} words in {_counted(errors.clips, 'clip', 'clips')}"
+        amount = f"{errors.words:,} words in {counted(errors.clips, 'clip', 'clips')}"
         yield f"Word error rate {errors.compressed_rate:.1%} against {against}, of {amount}"
     if p := evaluation.predictions:
         yield f"KL divergence {p.kl_text} nats a token, 99th percentile {p.kl_p99:.3g}"
         yield f"Same top token at {p.top1_agreement:.1%} of {p.tokens:,} positions"
-    for where, p in (
-        ("At the runtime's default settings", evaluation.at_default_settings),
-        (f"At the end of a context of {evaluation.context_tokens or 0:,} tokens", evaluation.long_context),
-    ):
-        if p:
-            yield f"{where}: KL {p.kl_text}, same top token {p.top1_agreement:.1%}"
+    for where, p in _under_other_conditions(evaluation):
+        yield f"{where}: KL {p.kl_text}, same top token {p.top1_agreement:.1%} of {p.tokens:,} positions"
     if found := evaluation.retrieval:
-        yield f"After {found.pooling}: {_cosines(found)}"
+        yield f"After {found.pooling}: {_cosines(found)}, over {counted(found.passages, 'passage')}"
         if found.top1_agreement is not None:
             top10 = "" if found.top10_agreement is None else f", same top 10 {found.top10_agreement:.1%}"
-            search = f"Searching {found.passages:,} passages with {_counted(found.queries, 'query', 'queries')}"
+            search = f"Searching {found.passages:,} passages with {counted(found.queries, 'query', 'queries')}"
             yield f"{search}: same top 1 {found.top1_agreement:.1%}{top10}"
     if order := evaluation.ranking:
-        amount = f"{_counted(order.queries, 'query', 'queries')} with {order.pairs:,} passages in all"
+        amount = f"{counted(order.queries, 'query', 'queries')} with {order.pairs:,} passages in all"
         yield f"Rank correlation {order.rank_correlation:.4f}, same winner for {order.same_winner:.1%} of {amount}"
     for output in evaluation.outputs:
         line = f"{output.name}: relative error {output.relative_error:.3g}"
         top1 = "" if output.top1_agreement is None else f", same top class {output.top1_agreement:.1%}"
-        yield line if found or order or errors else f"{line}, {_cosines(output)}{top1}"
+        amount = f", over {counted(output.items, 'item')}" if output.items else ""
+        yield (line if found or order or errors else f"{line}, {_cosines(output)}{top1}") + amount
 
 
 def remarks(evaluation: Evaluation) -> list[str]:
@@ -170,10 +181,6 @@ def remarks(evaluation: Evaluation) -> list[str]:
 
 def _cosines(measure: OutputError | Retrieval) -> str:
     return f"cosine similarity {measure.cosine_similarity:.5f} (lowest {measure.lowest_cosine_similarity:.5f})"
-
-
-def _counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
 
 
 def _wrapped(text: str, width: int) -> list[str]:

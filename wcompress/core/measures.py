@@ -1,32 +1,20 @@
 """The figures of each kind of model, and how each is graded. docs/evaluating.md states the limits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .verdict import Verdict
+from .verdict import LEAST_DECISIONS, LEAST_ITEMS, Verdict, scale_text, verdicts_on_an_output
 
 # The upper ends of a negligible, a small, a moderate and a large loss. They are rules of thumb.
 _ADDED_WORD_ERRORS = (0.005, 0.02, 0.05, 0.2)
 _LOST_NEIGHBOURS = (0.02, 0.07, 0.2, 0.5)
 _LOST_COSINE = (0.0005, 0.005, 0.05, 0.25)
 _LOST_CORRELATION = (0.005, 0.02, 0.1, 0.3)
-_CHANGED_CLASSES = (0.01, 0.04, 0.1, 0.3)
 
 
-def _scale(limits: Sequence[float], form: str, falls: bool = False) -> str:
-    """For a figure that `falls` from 1, the limits are how far it has fallen."""
-    first, second, third, last = (format(1 - limit if falls else limit, form) for limit in limits)
-    to = "down to" if falls else "up to"
-    return (
-        f"{to.capitalize()} {first} the loss is negligible, {to} {second} small, and {to} {third} moderate. Beyond "
-        f"that it is large, and beyond {last} the model is of little use."
-    )
-
-
-def _by_cosine(figures: str, cosine: float, remedies: Sequence[str]) -> Verdict:
+def _by_cosine(figures: str, cosine: float, items: int | None) -> Verdict:
     meaning = "The cosine says how nearly the model's vector for an input points the way that the original's does, and "
-    meaning += f"1 means exactly. {_scale(_LOST_COSINE, 'g', falls=True)}"
-    return Verdict.graded(figures, 1 - cosine, _LOST_COSINE, meaning, remedies)
+    meaning += f"1 means exactly. {scale_text(_LOST_COSINE, 'g', falls=True)}"
+    return Verdict.graded(figures, 1 - cosine, _LOST_COSINE, meaning).resting_on(items, "item", LEAST_ITEMS)
 
 
 @dataclass(frozen=True)
@@ -41,6 +29,9 @@ class Predictions:
     original_perplexity: float
     compressed_perplexity: float
 
+    def verdict(self) -> Verdict:
+        return Verdict.of_kl(self.kl, self.top1_agreement, self.tokens)
+
     @property
     def kl_text(self) -> str:
         return f"{self.kl:.4g}" + ("" if self.kl_standard_error is None else f" +/- {self.kl_standard_error:.2g}")
@@ -53,14 +44,16 @@ class OutputError:
     cosine_similarity: float  # the mean over examples; of an output that is one number, that of all the examples
     lowest_cosine_similarity: float
     top1_agreement: float | None  # for logits
+    items: int | None = None  # the examples, or with `top1_agreement` the places that have a class
+    is_classifier: bool = True  # False where only the output's shape suggests that it gives classes
 
-    def verdict_on_pictures(self, remedies: Sequence[str]) -> Verdict:
-        if self.top1_agreement is None:
-            return _by_cosine(f"cosine of the features {self.cosine_similarity:.4f}", self.cosine_similarity, remedies)
-        meaning = "This is the share of the pictures that the model puts in the same class as the original does. "
-        meaning += _scale(_CHANGED_CLASSES, ".0%", falls=True)
-        figures = f"same top class {self.top1_agreement:.0%}"
-        return Verdict.graded(figures, 1 - self.top1_agreement, _CHANGED_CLASSES, meaning, remedies)
+    def verdicts(self, on_pictures: bool, is_made_up: bool) -> list[Verdict]:
+        """The class of a made-up input says nothing."""
+        if on_pictures and self.top1_agreement is None and not is_made_up:
+            figures = f"cosine of the features {self.cosine_similarity:.4f}"
+            return [_by_cosine(figures, self.cosine_similarity, self.items)]
+        agreement = None if is_made_up else self.top1_agreement
+        return verdicts_on_an_output(self.relative_error, agreement, self.items, self.is_classifier)
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,7 @@ class WordErrors:
     original_rate: float | None  # None if there are no references
     compressed_rate: float  # against the references, or else against the original's transcripts
 
-    def verdict(self, remedies: Sequence[str]) -> Verdict:
+    def verdict(self) -> Verdict:
         meaning = "The word error rate is the share of the words that are wrong, missing or added. "
         if self.original_rate is None:
             figures = f"word error rate {self.compressed_rate:.1%} against the original's words"
@@ -81,7 +74,8 @@ class WordErrors:
             figures = f"word error rate {self.compressed_rate:.1%}, where the original's is {self.original_rate:.1%}"
             meaning += "What counts is how much higher it is than the original's. "
         added = self.compressed_rate - (self.original_rate or 0)
-        return Verdict.graded(figures, added, _ADDED_WORD_ERRORS, meaning + _scale(_ADDED_WORD_ERRORS, ".1%"), remedies)
+        verdict = Verdict.graded(figures, added, _ADDED_WORD_ERRORS, meaning + scale_text(_ADDED_WORD_ERRORS, ".1%"))
+        return verdict.resting_on(self.words, "word", LEAST_DECISIONS)
 
 
 @dataclass(frozen=True)
@@ -96,15 +90,18 @@ class Retrieval:
     top1_agreement: float | None  # None unless a query has two passages to choose from
     top10_agreement: float | None  # the share of the original's ten best that are found; None from under 20 passages
 
-    def verdict(self, remedies: Sequence[str]) -> Verdict:
+    def verdict(self) -> Verdict:
         shares = (("same top 1", self.top1_agreement), ("same top 10", self.top10_agreement))
         figures = f"cosine {self.cosine_similarity:.4f}"
         figures += "".join(f", {name} {share:.0%}" for name, share in shares if share is not None)
+        by_cosine = _by_cosine(figures, self.cosine_similarity, max(self.queries, self.passages))
         if self.top10_agreement is None:
-            return _by_cosine(figures, self.cosine_similarity, remedies)
+            return by_cosine
         meaning = "The top 10 figure is the share of the original's ten best passages for a query that are among the "
-        meaning += f"model's ten best too. {_scale(_LOST_NEIGHBOURS, '.0%', falls=True)}"
-        return Verdict.graded(figures, 1 - self.top10_agreement, _LOST_NEIGHBOURS, meaning, remedies)
+        meaning += f"model's ten best too. {scale_text(_LOST_NEIGHBOURS, '.0%', falls=True)}"
+        by_search = Verdict.graded(figures, 1 - self.top10_agreement, _LOST_NEIGHBOURS, meaning)
+        worst = Verdict.worst_of([by_cosine, by_search.resting_on(self.queries, "item", LEAST_ITEMS)]) or by_cosine
+        return replace(worst, figures=figures)
 
 
 @dataclass(frozen=True)
@@ -116,11 +113,12 @@ class Ranking:
     rank_correlation: float  # Spearman's, the mean over queries
     same_winner: float
 
-    def verdict(self, remedies: Sequence[str]) -> Verdict:
+    def verdict(self) -> Verdict:
         figures = f"rank correlation {self.rank_correlation:.3f}, same winner {self.same_winner:.0%}"
         meaning = "The rank correlation is 1 if the model puts a query's passages in the original's order, and 0 if "
-        meaning += f"the two orders are unrelated. {_scale(_LOST_CORRELATION, 'g', falls=True)}"
-        return Verdict.graded(figures, 1 - self.rank_correlation, _LOST_CORRELATION, meaning, remedies)
+        meaning += f"the two orders are unrelated. {scale_text(_LOST_CORRELATION, 'g', falls=True)}"
+        verdict = Verdict.graded(figures, 1 - self.rank_correlation, _LOST_CORRELATION, meaning)
+        return verdict.resting_on(self.pairs, "pair", LEAST_DECISIONS)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Check:
 
     kl: float
     data: str
+    tokens: int | None = None  # records of earlier versions do not say
 
 
 @dataclass(frozen=True)
@@ -94,11 +95,12 @@ class Report(Weights):
         device: The device that the backend ran on.
         seconds: How long the run took.
         settings: The arguments that were given, where they are plain values.
-        check: With `max_kl`, the measured `kl` and a description of its `data`.
+        check: With `max_kl`, the measured `kl`, a description of its `data`, and the number of `tokens`.
         decomposition: After `decompose`, the measured times and error.
         notes: What whoever runs the model must know.
         measurement: What the run cost, by a quick measurement on held-out `data`. For a language model it has `kl`
-            and `top1_agreement`, and for any other the output's `relative_error`. If there is none, `missing` says why.
+            and `top1_agreement`, over so many `tokens`. Any other has the output's `relative_error` over so many
+            `items`, and a classifier its `top1_agreement` too. If there is none, `missing` says why.
     """
 
     effort: str
@@ -128,7 +130,8 @@ class Report(Weights):
             steps = ", ".join(f"{method} on {count}" for method, count in kept.items()) or "none"
             lines.append(f"Calibrated on {printable(self.calibration)}. Steps kept: {steps}.")
         if self.check:
-            lines.append(f"KL divergence {self.check.kl:.3g} on {printable(self.check.data)}.")
+            basis = Measurement(self.check.data, self.check.tokens).basis
+            lines.append(f"KL divergence {self.check.kl:.3g} on {printable(basis)}.")
         lines = [summary(self.weights), *map(wrapped, (*lines, *self.notes))]
         return "\n".join([*lines, str(self.measurement)] if self.measurement else lines)
 

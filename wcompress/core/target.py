@@ -72,6 +72,9 @@ class Target(Protocol):
     def file_bytes(self) -> int:
         """What its tensors take when it is saved."""
 
+    def keep_the_cache_in_bytes(self) -> None:
+        """Tells the runtime to keep the KV cache in 8 bits. It belongs within `emitting`."""
+
     def preview(self, solution: "Solution") -> "Target":
         """What `emitting` would make of the model, as another one that shares its float weights."""
 

@@ -15,7 +15,7 @@ from .fields import Record, records_of, text_key
 from .media import Media
 from .metadata import described, is_metadata
 from .queries import Query
-from .records import TEXT_SUFFIXES, UNREAD_SUFFIXES, Passage, file_records
+from .records import TEXT_SUFFIXES, UNREAD_SUFFIXES, Passage, Row, file_records
 
 Kind = Literal["text", "images", "audio", "inputs"]
 
@@ -85,7 +85,7 @@ def with_some_spared(data: Data) -> tuple[Data, Data | None]:
 
 def _in_pieces(records: Iterable[Record]) -> Iterator[Record]:
     for record in records:
-        if not isinstance(record, str) or isinstance(record, Query) or len(record) <= _PIECE:
+        if not isinstance(record, str) or isinstance(record, Query | Row) or len(record) <= _PIECE:
             yield record
         else:
             for start in range(0, len(record), _PIECE):

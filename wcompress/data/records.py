@@ -18,6 +18,10 @@ class Passage(str):
     """A piece of a long plain text. It runs on from the piece before, where other records start a new paragraph."""
 
 
+class Row(str):
+    """One item for a model that reads a text at a time. It is never cut into pieces."""
+
+
 _JSON_SUFFIXES, _TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 TEXT_SUFFIXES = (".txt", ".text", ".raw", ".md", ".rst", ".py", *_JSON_SUFFIXES, *_TABLE_SUFFIXES)
 UNREAD_SUFFIXES = (".parquet", ".arrow", ".xlsx", ".xls", ".zip", ".tar", ".tgz", ".zst", ".bz2", ".xz", ".7z")

@@ -126,7 +126,7 @@ def _read_fast(file: Path, changed: int, thread: int) -> Any:
 
 
 def builtin_passages(name: str) -> list[str]:
-    """Short texts of many kinds: "calibration", or "evaluation", which shares nothing with it."""
+    """Short texts of many kinds: "calibration", or "evaluation" and "chats", which share nothing with it."""
     return resources.files(__package__).joinpath(f"{name}.txt").read_text(encoding="utf-8").strip().split("\n%%\n")
 
 

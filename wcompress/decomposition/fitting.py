@@ -10,15 +10,17 @@ import numpy as np
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors, Ranks, hooi, relative_error, truncation_errors
 from ..algorithms.tucker_fit import Regression, Rows
+from ..core.verdict import Measurement
 from ..data.media import Feeds
 from ..primitives.errors import WcompressError
 from ..system.terminal import progress
-from .network import Chosen, Layer, Network, Streams
+from .judge import Judge
+from .network import Layer, Network, Streams
 from .views import further_views
 
 WIDEST = 8192  # values in a patch, or outputs: the moments of a wider layer would take gigabytes
 
-_HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 32
+_HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
 _PROBE_INPUTS, _GRADIENT_INPUTS, _SURVEY_INPUTS = 16, 48, 96
 _ROWS = 8192, 6  # at least, and for each value of a patch; twice as many for the fit itself
 _FIRST_REMAINS = 1 / 3  # of the first layer's effect, once the later ones make up for it; of the last's, all
@@ -29,7 +31,11 @@ _PROBE_SHARE = 0.55  # of a layer's values, at the ranks that its effect is meas
 class Fit:
     factors: dict[Layer, Factors] = field(default_factory=dict)
     errors: dict[Layer, float] = field(default_factory=dict)
-    output_error: float | None = None  # of the whole model, on held-out inputs
+    measurement: Measurement | None = None  # of the whole model, on held-out inputs
+
+    @property
+    def output_error(self) -> float | None:
+        return self.measurement.relative_error if self.measurement else None
 
 
 class WeightFitter:
@@ -61,7 +67,7 @@ class WeightFitter:
 class DataFitter(WeightFitter):
     """Layers must come in order of execution."""
 
-    def __init__(self, network: Network, inputs: Sequence[Feeds]) -> None:
+    def __init__(self, network: Network, inputs: Sequence[Feeds], source: str = "the data") -> None:
         super().__init__(network)
         held = range(1, len(inputs), _HELD_OUT_EVERY)
         held = held[:: math.ceil(len(held) / _MOST_HELD_OUT) or 1]
@@ -69,7 +75,8 @@ class DataFitter(WeightFitter):
         # Shuffled, since many steps use only the first inputs, and a folder tends to hold one class after another.
         order = np.random.default_rng(0).permutation(len(inputs))
         self._inputs = [inputs[index] for index in order if index not in held]
-        self._judged = self._held_out or self._inputs
+        self.judge = Judge(network, self._held_out or self._inputs, f"a held-out part of {source}")
+        self.holds_out = bool(self._held_out)
 
     @cached_property
     def _importance(self) -> dict[Layer, Matrix]:
@@ -78,10 +85,6 @@ class DataFitter(WeightFitter):
         except WcompressError as error:
             self.notes.append(f"No gradients are used, so every channel counts alike. {error}")
             return {}
-
-    @cached_property
-    def _expected(self) -> list[list[Matrix]]:
-        return list(self._network.outputs({}, self._judged))
 
     def losses(self, menus: Mapping[Layer, list[Ranks]]) -> dict[Layer, list[float]]:
         """The squared relative error of the model's output: measured at one choice of ranks, and scaled to the rest."""
@@ -97,14 +100,16 @@ class DataFitter(WeightFitter):
             probe = min(near[: 1 + len(near) // 6], key=errors.__getitem__)
             factors = regression.fit(menu[probe], 0) if regression else self._from_weight(layer, menu[probe])[0]
             del regression
-            effect = self._error({layer: factors}, _PROBE_INPUTS) ** 2 / max(errors[probe], 1e-5)
+            effect = (self.judge.measure({layer: factors}, _PROBE_INPUTS).relative_error or 0) ** 2 / max(
+                errors[probe], 1e-5
+            )
             remains = _FIRST_REMAINS ** (1 - (1 + len(losses)) / len(menus))
             losses[layer] = [remains * effect * error for error in errors]
         return losses
 
     def fit(self, ranks: Mapping[Layer, Ranks]) -> Fit:
         if not ranks:
-            return Fit(output_error=0.0 if self._held_out else None)
+            return Fit(measurement=self.judge.measure({}) if self._held_out else None)
         fit, importance = Fit(), self._importance
         streams = self._network.streams(list(ranks), self._inputs + further_views(self._inputs))
         for layer in _shown("Fitting to the data", ranks):
@@ -115,7 +120,7 @@ class DataFitter(WeightFitter):
                 fit.factors[layer], fit.errors[layer] = self._from_weight(layer, ranks[layer])
             del regression
             streams.replace(layer, fit.factors[layer])
-        fit.output_error = self._error(fit.factors, len(self._held_out)) if self._held_out else None
+        fit.measurement = self.judge.measure(fit.factors) if self._held_out else None
         return fit
 
     def _regression(self, streams: Streams, layer: Layer, importance: Matrix | None, plenty: int) -> Regression | None:
@@ -124,20 +129,6 @@ class DataFitter(WeightFitter):
         weight = self._weight(layer)
         rows = sampled_rows(streams, layer, plenty * max(_ROWS[0], _ROWS[1] * layer.weight.reduction))
         return Regression(weight, rows, importance)
-
-    def _error(self, chosen: Chosen, count: int) -> float:
-        """Relative, of the output that is off by most."""
-        if not self._expected[0]:
-            raise WcompressError("The model has no float output to measure an error on. Leave out the dataset.")
-        sums = np.zeros((len(self._expected[0]), 2))
-        for actual, expected in zip(self._network.outputs(chosen, self._judged[:count]), self._expected, strict=False):
-            for total, after, before in zip(sums, actual, expected, strict=True):
-                if not np.isfinite(before).all():
-                    raise WcompressError("The model gives NaN or infinite outputs on this data.")
-                # A detector may find more boxes or fewer, and that output is then simply wrong.
-                missed = after - before if after.shape == before.shape and np.isfinite(after).all() else before
-                total += np.square(missed, dtype=float).sum(), np.square(before, dtype=float).sum()
-        return float(np.sqrt(sums[:, 0] / np.where(sums[:, 1], sums[:, 1], 1)).max())
 
 
 def is_too_wide(layer: Layer) -> bool:

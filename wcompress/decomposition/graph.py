@@ -20,6 +20,7 @@ from ..frameworks.openvino.discover import Anchor, discover
 from ..frameworks.openvino.target import GraphTarget
 from ..frameworks.optimum import OptimumTarget
 from ..ir.editor import editing
+from ..ir.kinds import Classes, classes_in
 from ..ir.nodes import consumers, key_of, reachable, window_of
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape
@@ -70,6 +71,16 @@ class GraphNetwork:
 
     def made_up_input(self) -> Feeds:
         return self.read(None, 1)[0]
+
+    def made_up_inputs(self, count: int) -> tuple[str, list[Feeds]]:
+        found = examples(
+            self._loaded, self._model, None, count, window_length(self._loaded, None, _TOKENS), "evaluation"
+        )
+        return found.source, list(found.feeds)
+
+    def classes(self, feeds: Feeds, output: NDArray[Any]) -> Classes:
+        first = next(port for port in self._model.outputs if port.element_type.is_real())
+        return classes_in(self._model, first)
 
     def shapes(self, feeds: Feeds) -> dict[Layer, tuple[Shape, Shape]]:
         clone, nodes = self._clone()

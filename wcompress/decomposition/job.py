@@ -1,5 +1,6 @@
 """The stages in a row: time the layers, weigh the ranks, choose, fit, time the model, and change it."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable
@@ -10,16 +11,20 @@ from ..algorithms.tucker import Factors, Ranks
 from ..core.plan import Plan
 from ..core.report import NO_EFFORT, Decomposition, Report
 from ..core.scope import ignored_weights
+from ..core.verdict import Measurement
 from ..core.weight import Choice, WeightRecord
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.terminal import activity
 from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, operations
 from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
+from .judge import Judge, excess
 from .network import FACTOR_NAMES, Chosen, Layer, Network, UnconvertibleError
 from .request import DecompositionRequest, ranks_in
 from .timing import WHOLE, inference, layer_times, model_times, vector_width
 
 _LEAST_GAIN = 0.05  # of a layer's time; less may be noise
+_MADE_UP = 16  # inputs
+_MILDER_TRIES, _AIM = 4, 0.8  # of the loss that is allowed
 _NANOSECOND = 1e-6  # in milliseconds
 
 
@@ -37,12 +42,62 @@ class DecompositionJob:
         self._feeds = examples[0] if examples else network.made_up_input()
         if self._feeds is None and request.goal == "speedup":
             raise WcompressError("Timing a Torch module needs an input. Give example_input or a dataset.")
-        self.fitter = DataFitter(network, inputs) if inputs else WeightFitter(network)
+        self.fitter = (
+            DataFitter(network, inputs, request.data.name) if request.data and inputs else WeightFitter(network)
+        )
+        self._examples = examples
         self.shapes = {} if self._feeds is None else network.shapes(self._feeds)
         running = network.layers if self._feeds is None else list(self.shapes)
         self._layers = [layer for layer in running if layer.weight not in ignored]
         self._notes = dict.fromkeys(network.target.weights, "it does not run on this input")
         self._notes |= dict.fromkeys(ignored, "in ignored_scope") | network.left
+
+    @cached_property
+    def _judge(self) -> Judge | None:
+        """On held-out data, or else on made-up inputs, or else on whatever input there is."""
+        if isinstance(self.fitter, DataFitter) and self._holds_out:
+            return self.fitter.judge
+        source, inputs = (
+            ("the example input", self._examples) if self._examples else self._network.made_up_inputs(_MADE_UP)
+        )
+        judge = Judge(self._network, inputs, source, is_made_up=not self._examples)
+        return judge if inputs and judge.has_outputs else None
+
+    @property
+    def _holds_out(self) -> bool:
+        return isinstance(self.fitter, DataFitter) and self.fitter.holds_out
+
+    def _fitted(self, ranked: Ranked) -> Fit:
+        fit = self.fitter.fit(ranked)
+        return (
+            fit
+            if fit.measurement or self._judge is None
+            else replace(fit, measurement=self._judge.measure(fit.factors))
+        )
+
+    def _check_loss(self, ranked: Ranked, found: Measurement) -> None:
+        """Refuses a speedup that costs more than the caller accepts, with the one that can be had."""
+        request = self._request
+        if (too_much := excess(found, request.accepted_error)) <= 1:
+            return
+        choices, within = Choices(self.times, self.losses, _NANOSECOND), None
+        loss = sum(self.losses[layer][ranks] for layer, ranks in ranked.items())
+        for _ in range(_MILDER_TRIES):
+            loss *= (_AIM / too_much) ** 2  # losses are squared errors
+            if not (milder := choices.at(choices.losing(loss))) or not (measured := self._fitted(milder).measurement):
+                break
+            if (too_much := excess(measured, request.accepted_error)) <= 1:
+                within = math.floor(100 * self.speedup_at(milder)) / 100
+                break
+        bound = "a moderate loss" if request.accepted_error is None else f"`max_error` {request.accepted_error:g}"
+        offer = f"`speedup` {within:g} can be had" if within and within > 1 else "no speedup was found"
+        assert found.verdict is not None
+        assert found.relative_error is not None
+        raise WcompressError(
+            f"`speedup` {request.limit:g} costs too much: {found.verdict.figures}, on {found.basis}. "
+            f"Within {bound}, {offer}. {'' if request.data else 'A `dataset` of real inputs lowers the loss. '}"
+            f"To accept this loss, pass `max_error` {math.ceil(110 * found.relative_error) / 100:g} with `speedup`."
+        )
 
     def menu(self, layer: Layer) -> list[Ranks]:
         """The ranks that are worth timing on the request's device."""
@@ -149,14 +204,16 @@ class DecompositionJob:
     def run(self, receive: Callable[[Report], object] = lambda report: None) -> Report:
         """If `receive` raises, the model is as it was."""
         request, (ranked, fit) = self._request, self._chosen()
-        fit = fit or self.fitter.fit(ranked)
+        fit = fit or self._fitted(ranked)
+        if request.goal == "speedup" and fit.measurement is not None:
+            self._check_loss(ranked, fit.measurement)
         before = after = None
         try:
             before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
         except UnconvertibleError as error:  # a speedup has been refused by now, and the rest can do without
             warnings.warn(str(error), WcompressWarning, stacklevel=3)
         data = request.data.name if request.data else None
-        made = Decomposition(request.device, before, after, data, fit.output_error)
+        made = Decomposition(request.device, before, after, data, fit.output_error if self._holds_out else None)
         if not ranked:
             made = replace(made, unmet="No layer was decomposed: the summary says why.")
         made, weights = self._judged(made), self._weights(ranked, fit)
@@ -173,16 +230,18 @@ class DecompositionJob:
                 None,
                 made,
                 tuple(self.fitter.notes),
+                fit.measurement or Measurement(missing="there is no input to run the model on"),
             )
             receive(report)
         return report
 
-    def timed_again(self, report: Report) -> Report:
-        """For a model that was changed further after `run`, against the original as it was compiled before."""
+    def measured_again(self, report: Report) -> Report:
+        """For a model that was changed further after `run`, against the original as it was compiled and run before."""
         assert report.decomposition is not None
         before, after = model_times([self._original, self._inference({})])
         made = replace(report.decomposition, original_ms=before, decomposed_ms=after)
-        return replace(report, decomposition=self._judged(made))
+        measurement = self._judge.measure({}) if self._judge else report.measurement
+        return replace(report, decomposition=self._judged(made), measurement=measurement)
 
     def _judged(self, made: Decomposition) -> Decomposition:
         goal, limit = self._request.goal, self._request.limit
@@ -217,6 +276,7 @@ def then_compressed(decomposed: Report, rounded: Report) -> Report:
         seconds=decomposed.seconds + rounded.seconds,
         settings=decomposed.settings | rounded.settings,
         decomposition=decomposed.decomposition,
+        measurement=decomposed.measurement,  # the other is against the decomposed model
         notes=(*decomposed.notes, *rounded.notes),
     )
 

@@ -22,9 +22,11 @@ from ..core.target import Target
 from ..core.weight import WeightInfo
 from ..data.dataset import Data
 from ..data.media import Feeds
+from ..frameworks.torch.calls import classes_of
 from ..frameworks.torch.hooks import CallWatcher, SeenEnoughError, watching
 from ..frameworks.torch.target import ModuleTarget
 from ..ir.files import last_line
+from ..ir.kinds import Classes
 from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape
@@ -100,6 +102,12 @@ class ModuleNetwork:
 
     def made_up_input(self) -> None:
         """A module does not say what it takes."""
+
+    def made_up_inputs(self, count: int) -> tuple[str, list[Feeds]]:
+        return "", []
+
+    def classes(self, feeds: Feeds, output: NDArray[Any]) -> Classes:
+        return classes_of(feeds, output, is_logits="Classification" in type(self._model).__name__)
 
     def _tensors(self, feeds: Feeds) -> list[Tensor]:
         """NumPy's bfloat16 has no direct way into Torch."""

@@ -17,6 +17,7 @@ from ..core.target import Target
 from ..core.weight import Role, WeightInfo
 from ..data.dataset import Data
 from ..data.media import Feeds
+from ..ir.kinds import Classes
 from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape
@@ -105,11 +106,17 @@ class Network(Protocol):
 
     def made_up_input(self) -> Feeds | None: ...
 
+    def made_up_inputs(self, count: int) -> tuple[str, list[Feeds]]:
+        """What they are, and those to judge on where there is no dataset. A module has none."""
+
     def shapes(self, feeds: Feeds) -> dict[Layer, tuple[Shape, Shape]]:
         """Of the input and the output of each layer that runs, in order of execution."""
 
     def outputs(self, chosen: Chosen, inputs: Sequence[Feeds]) -> Iterator[list[NDArray[Any]]]:
         """Those that are floats."""
+
+    def classes(self, feeds: Feeds, output: NDArray[Any]) -> Classes:
+        """Whether the first of those holds classes."""
 
     def importance(self, inputs: Sequence[Feeds]) -> dict[Layer, Matrix]:
         """For each output channel, the mean squared gradient of the model's output."""

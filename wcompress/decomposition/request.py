@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
 class DecompositionRequest:
     goal: str  # "speedup", "ratio", "max_error" or "ranks"
     limit: float
+    accepted_error: float | None  # the `max_error` that goes with a `speedup`
     entries: Mapping[str, Entry]
     data: Data | None
     samples: int
@@ -60,23 +61,25 @@ class DecompositionRequest:
             raise TypeError(f"There is no argument {name!r}. There are: {', '.join(Options.__annotations__)}.")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         goals = [name for name in (*_GOALS, "ranks") if name in given]
-        if len(goals) != 1:
+        for name in _GOALS.keys() & given.keys():
+            (low, high, wanted), value = _GOALS[name], given[name]
+            if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+                raise WcompressError(f"{name} must be a number {wanted}, not {value!r}.")
+        accepted = float(given["max_error"]) if goals == ["speedup", "max_error"] else None
+        if len(goals) != 1 and accepted is None:
             clash = f"{goals[0]} and {goals[1]} cannot go together. " if goals else ""
             raise WcompressError(f"{clash}Give one of speedup, ratio, max_error and ranks (or a plan).")
         goal, value = goals[0], given[goals[0]]
-        if goal in _GOALS:
-            low, high, wanted = _GOALS[goal]
-            if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-                raise WcompressError(f"{goal} must be a number {wanted}, not {value!r}.")
         data = DataRequest(given.get("dataset"), samples=given.get("samples"))
         if "samples" in given and "dataset" not in given:
             raise WcompressError("samples says how much of a dataset to use. Give a dataset too.")
         limit, samples = float(value) if goal in _GOALS else 0, int(given.get("samples", _SAMPLES))
         device = checked_device(given.get("device", "CPU"))
-        plain = {goal: limit, "samples": "samples" in given and samples, "device": device}
+        plain = {"max_error": accepted, goal: limit, "samples": "samples" in given and samples, "device": device}
         return cls(
             goal,
             limit,
+            accepted,
             entries_of(value) if goal == "ranks" else {},
             data.open(),
             samples,

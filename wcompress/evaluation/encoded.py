@@ -22,13 +22,14 @@ from .sequences import Advance, Decoders, TokenSequence, scaled
 from .speech import CLIPS, clips_of, with_word_errors
 from .workload import Stage
 
+_ROWS = 32  # of text, which are short
 _ANSWER_TOKENS, _TRANSCRIPT_TOKENS = 48, 256
 
 
 def compare_encoded(pair: Pair, roles: Roles, data: Data | None) -> Compared:
     loaded, request, encoder = pair.original, pair.request, pair.original.parts[roles.encoder or ""]
     hears = pair.kind == Kind.SPEECH and data is not None and data.kind == "audio" and loaded.tokenizer is not None
-    count = request.samples or (CLIPS if hears else 12 if data else 8)
+    count = request.samples or (CLIPS if hears else _ROWS if data and data.kind == "text" else 12 if data else 8)
     data, clips = clips_of(data, count) if data and hears else (data, [])
     length, count = window_length(loaded, request.tokens, 128 if data else 48), len(clips) or count
     inputs, writer = examples(loaded, encoder, data, count, length, "evaluation"), pair.writer()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..algorithms.divergence import softmax, token_divergences
 from ..core.measures import OutputError, Predictions
+from ..ir.kinds import Classes
 from ..primitives.errors import WcompressError
 
 _BINS = np.geomspace(1e-12, 1e3, 6000)  # neighbours differ by 0.6%
@@ -95,11 +96,11 @@ def _cosine(product: float, energy: float, other_energy: float) -> float:
 class Distance:
     """Compares one output, an example at a time."""
 
-    def __init__(self, name: str, gives_classes: bool) -> None:
-        self._name, self._gives_classes = name, gives_classes
+    def __init__(self, name: str, classes: Classes) -> None:
+        self._name, self._classes = name, classes
         self._sums = np.zeros(3)  # the outputs' product, and each one's energy
         self._error = self._cosines = 0.0
-        self._examples = self._rows = self._agreeing = 0
+        self._examples = self._items = self._rows = self._agreeing = 0
         self._lowest, self._is_one_number = 1.0, True
 
     def add(self, original: NDArray[Any], compressed: NDArray[Any]) -> None:
@@ -110,17 +111,19 @@ class Distance:
         self._sums, self._error = self._sums + sums, self._error + float((a - b) @ (a - b))
         self._cosines, self._lowest = self._cosines + _cosine(*sums), min(self._lowest, _cosine(*sums))
         self._examples, self._is_one_number = self._examples + 1, self._is_one_number and a.size == 1
-        if self._gives_classes and original.size and original.shape[-1:] > (1,):
+        self._items += len(original) if original.ndim > 1 else 1
+        if self._classes and original.size and original.shape[-1:] > (1,):
             same = np.atleast_1d(original.argmax(-1) == compressed.argmax(-1))
             self._rows, self._agreeing = self._rows + same.size, self._agreeing + int(same.sum())
 
     def result(self) -> OutputError:
         relative = math.sqrt(self._error / self._sums[1]) if self._sums[1] else float(self._error > 0)
         top1 = self._agreeing / self._rows if self._rows else None
+        cosine, lowest = self._cosines / self._examples, self._lowest
         if self._is_one_number:  # whose own cosine is always 1 or -1
-            cosine = _cosine(*self._sums.tolist())
-            return OutputError(self._name, relative, cosine, cosine, top1)
-        return OutputError(self._name, relative, self._cosines / self._examples, self._lowest, top1)
+            cosine = lowest = _cosine(*self._sums.tolist())
+        is_sure = self._classes != Classes.PERHAPS
+        return OutputError(self._name, relative, cosine, lowest, top1, self._rows or self._items, is_sure)
 
 
 def rank_correlation(scores: NDArray[Any], others: NDArray[Any]) -> float:

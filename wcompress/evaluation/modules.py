@@ -8,8 +8,10 @@ import numpy as np
 
 from ..core.evaluation import Evaluation
 from ..data.dataset import Data
+from ..data.held_chats import builtin_chats
+from ..data.rows import builtin_sentences, texts_of
 from ..data.tokens import BUILT_IN, Tokenizer, builtin_passages, text_windows
-from ..frameworks.torch.calls import can_generate, main_output, mask_of, token_names
+from ..frameworks.torch.calls import can_generate, classes_of, main_output, mask_of, token_names
 from ..frameworks.torch.target import ModuleTarget
 from ..ir.kinds import Kind
 from ..primitives.arrays import NUMPY
@@ -28,7 +30,7 @@ def compare_modules(
     for name in filter((unfit | {"device": request.device != "CPU"}).get, (*unfit, "device")):
         raise WcompressError(f"`{name}` is for OpenVINO models. A Torch module runs whole, where it lies.")
     names = token_names(before.model)
-    count = request.samples or (12 if names else 32)
+    count = request.samples or (12 if names and can_generate(before.model) else 32)
     source, items = _items(before, data, tokenizer, count, request.tokens)
     divergence, distance, predictions = Divergence(), None, 0
     with progress("Evaluating", count) as advance:
@@ -42,7 +44,9 @@ def compare_modules(
                     divergence.add(expected[row, kept][:-1], actual[row, kept][:-1], ids[row, kept][1:])
                     predictions += max(0, kept.sum() - 1)
             else:
-                distance = distance or Distance("logits" if is_logits else "output", is_logits)
+                distance = distance or Distance(
+                    "logits" if is_logits else "output", classes_of(item, expected, is_logits)
+                )
                 distance.add(expected, actual)
             advance(1)
     if not predictions and distance is None:
@@ -68,6 +72,13 @@ def _items(
     if tokens and limit and tokens > limit:
         raise WcompressError(f"The model takes at most {limit} tokens at a time, not {tokens}.")
     length = tokens or min(512 if data else 128, limit or 512)
-    data = data or Data("text", BUILT_IN, builtin_passages("evaluation"))
-    windows = text_windows(Tokenizer(tokenizer), data, count, length, framed=not can_generate(target.model))
+    words = Tokenizer(tokenizer)
+    if not can_generate(target.model) or len(names) > 1:  # a classifier, or a translator
+        data = data or builtin_sentences()
+        rows = (words.encode_item(length, row)["input_ids"] for row in texts_of(data, words, count))
+        return data.name, (dict.fromkeys(names, row) for row in rows)
+    data = data or (
+        builtin_chats() if words.has_chat_template else Data("text", BUILT_IN, builtin_passages("evaluation"))
+    )
+    windows = text_windows(words, data, count, length, framed=False)
     return data.name, (dict.fromkeys(names, window[None]) for window in windows)

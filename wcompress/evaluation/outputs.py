@@ -1,6 +1,5 @@
 """Compares every output of one graph, which each model runs in segments."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from ..core.measures import OutputError
 from ..data.dataset import Data
 from ..data.media import Feeds
+from ..ir.kinds import classes_in
 from ..runtime.examples import examples, kind_of, window_length
 from ..runtime.feeds import token_input, tokens_in
 from ..runtime.runner import port_name
@@ -27,7 +27,7 @@ _ROUND_VALUES = 1 << 21  # of the inputs whose activations are held at once: 14 
 _ROUND_TOKENS = 4096
 _ROUND_OUTPUTS = 1 << 24
 _TIMED_TEXTS = 8
-_CLASSES = re.compile("logits|prob|predict|class|score", re.IGNORECASE)
+_ROWS = 256  # of text, which are short
 
 
 def in_rounds(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:
@@ -55,7 +55,7 @@ class OutputComparison:
         self._pair, self._part, self.model = pair, part, pair.original.parts[part]
         self._prefix = f"{part}:" if len(pair.original.parts) > 1 else ""
         self._distances = [
-            Distance(self._prefix + port_name(port), _gives_classes(self.model, port)) for port in self.model.outputs
+            Distance(self._prefix + port_name(port), classes_in(self.model, port)) for port in self.model.outputs
         ]
         self._timed: list[Feeds] = []
 
@@ -84,19 +84,12 @@ class OutputComparison:
         return Compared(evaluation, [Stage(f"{self._prefix}one inference", calls, len(calls))])
 
 
-def _gives_classes(model: ov.Model, port: ov.Output) -> bool:
-    if "logits" in port_name(port):
-        return True
-    is_vector = port.partial_shape.rank.is_static and len(port.partial_shape) == 2
-    is_softmax = port.get_node().input_value(0).get_node().get_type_name() == "Softmax"
-    return bool(kind_of(model) == "images" and is_vector and (is_softmax or _CLASSES.search(port_name(port))))
-
-
 def compare_outputs(pair: Pair, part: str, data: Data | None) -> Compared:
     loaded, request, comparison = pair.original, pair.request, OutputComparison(pair, part)
-    count, length = request.samples or (32 if data else 8), window_length(loaded, request.tokens, 128 if data else 48)
+    reads_text = kind_of(comparison.model) == "text" and loaded.tokenizer is not None
+    count = request.samples or (_ROWS if reads_text and (data is None or data.kind == "text") else 32 if data else 8)
+    length = window_length(loaded, request.tokens, 128 if data else 48)
     inputs = examples(loaded, comparison.model, data, count, length, "evaluation")
     for _ in comparison.run(inputs.feeds, count):
         pass
-    reads_text = kind_of(comparison.model) == "text" and loaded.tokenizer is not None
     return comparison.result(inputs.source, data_is_made_up=data is None and not reads_text)

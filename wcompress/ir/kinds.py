@@ -1,7 +1,8 @@
 """What a model is for, as its graphs' inputs and outputs and its config show."""
 
+import re
 from collections.abc import Mapping
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 
 import openvino as ov
@@ -11,6 +12,8 @@ from ..system.text import read_config
 TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
 _AUDIO_INPUTS = {"input_features", "input_values"}
 _EMBEDDING_OUTPUTS = {"last_hidden_state", "token_embeddings", "sentence_embedding"}
+_CLASSES = re.compile("prob|predict|class|score", re.IGNORECASE)
+_FEATURES = re.compile("embed|feat|pool|hidden", re.IGNORECASE)
 
 
 class Kind(StrEnum):
@@ -39,6 +42,25 @@ def kind_of(parts: Mapping[str, ov.Model], folder: Path | None = None) -> Kind:
         return _kind_on_text(model, architecture)
     takes_a_picture = "pixel_values" in inputs or (len(model.inputs) == 1 and _is_a_picture(model.input(0)))
     return Kind.IMAGE if takes_a_picture else Kind.OTHER
+
+
+class Classes(IntEnum):
+    """Whether an output's last axis holds a score for each class."""
+
+    NO = 0
+    PERHAPS = 1  # it only has that shape
+    YES = 2
+
+
+def classes_in(model: ov.Model, port: ov.Output) -> Classes:
+    names, shape = " ".join([*port.get_names(), port.get_node().get_friendly_name()]), port.partial_shape
+    if "logits" in names:
+        return Classes.YES
+    sees = "pixel_values" in input_names(model) or (len(model.inputs) == 1 and _is_a_picture(model.input(0)))
+    if not (sees and shape.rank.is_static and len(shape) == 2) or _FEATURES.search(names):
+        return Classes.NO
+    is_softmax = port.get_node().input_value(0).get_node().get_type_name() in ("Softmax", "LogSoftmax")
+    return Classes.YES if is_softmax or _CLASSES.search(names) else Classes.PERHAPS
 
 
 def architecture_in(folder: Path | None) -> str:

@@ -72,7 +72,7 @@ def read_by_loaders(folder: Path, names: Collection[str] | None = None) -> set[s
     for prefix in (f"{place}/" if place else "" for place in places):
         inside = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         found |= {prefix + name for name in _read_in(folder / prefix, inside)}
-    for part in _parts_with_weights(folder):
+    for part in parts_with_weights(folder):
         found.update([f"{part}/{name}" for name in _PART_WEIGHTS if f"{part}/{name}" in names][:1])
     return found
 
@@ -120,7 +120,7 @@ def _folders_read(folder: Path) -> set[str]:
     return {*fixed, *beam_search, *parts_of_a_pipeline(folder), *modules_in(folder)}
 
 
-def _parts_with_weights(folder: Path) -> Iterator[str]:
+def parts_with_weights(folder: Path) -> Iterator[str]:
     """Those that no exporter turns into a graph, such as a Dense layer after the pooling."""
     yield from (name for name in parts_of_a_pipeline(folder) if name in _PARTS_LEFT_IN_TORCH)
     yield from (name for name, kind in modules_in(folder).items() if kind not in (*WEIGHTLESS_MODULES, "Transformer"))

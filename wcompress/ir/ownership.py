@@ -32,10 +32,12 @@ _MODEL_FILE = re.compile(
     re.VERBOSE,
 )
 _OTHER_PART = re.compile(r"openvino_(?!model_)\w+\.(xml|bin)")  # openvino_model_fp32.xml is somebody's copy
-_OTHER_WEIGHTS = re.compile(
-    r".+\.(safetensors|onnx)|(diffusion_)?pytorch_model.*\.bin|adapter_model\.bin|tf_model.*\.h5|flax_model.*\.msgpack",
-    re.IGNORECASE,
-)
+_OTHER_WEIGHTS = {  # their names, and how such files begin
+    r".+\.safetensors": rb".{8}\{",
+    r"((diffusion_)?pytorch|adapter)_model.*\.bin": rb"PK|\x80",
+    r".+\.onnx": rb"\x08",
+    r"tf_model.*\.h5|flax_model.*\.msgpack": rb"[\x80-\xff]",
+}
 _CONFIG_KEYS = {"model_type", "architectures", "architecture", "transformers_version", "_class_name"}
 
 Listing = Mapping[str, str | None]  # by name, a digest of each file that its name does not show to be a model's
@@ -66,9 +68,17 @@ def weights_of_another_model(folder: Path, own: Collection[str]) -> Path | None:
         settings = (file.name for name, file in names.items() if name in own and is_model_name(name))
         if any(not name.startswith("openvino_") and name != RECORD for name in settings):
             for name, file in names.items():
-                if name not in own and _OTHER_WEIGHTS.fullmatch(file.name):
+                if name not in own and _holds_weights(file):
                     return file
     return None
+
+
+def _holds_weights(file: Path) -> bool:
+    start = next((start for pattern, start in _OTHER_WEIGHTS.items() if re.fullmatch(pattern, file.name.lower())), None)
+    if start is None or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return bool(re.match(start, opened.read(16), re.DOTALL))
 
 
 def model_folders(folder: Path) -> Iterator[Path]:

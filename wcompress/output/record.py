@@ -21,7 +21,8 @@ NAME = "wcompress.json"
 FORMAT = "wcompress record"
 VERSION = 1
 MAX_BYTES = 128_000_000  # a few hundred thousand weights
-_OPTIONAL = ("ranks", "decomposition", "notes", "export", "measurement", "reference")  # left out when they are empty
+# These are left out when they are empty.
+_OPTIONAL = ("ranks", "decomposition", "notes", "export", "measurement", "reference", "items", "cache_precision")
 
 
 @dataclass(frozen=True)

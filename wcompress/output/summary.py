@@ -24,7 +24,7 @@ def _verdict(record: Record) -> Markup:
     if verdict is None:
         return tag("div", tag("b", "The loss was not measured."), tag("p", basis), class_="verdict")
     lines = [tag("p", line) for line in (verdict.meaning, verdict.advice, basis) if line]
-    return tag("div", tag("b", verdict.headline), lines, class_=f"verdict {verdict.grade}")
+    return tag("div", tag("b", verdict.headline), lines, class_=f"verdict {verdict.grade or ''}".strip())
 
 
 def _graded(record: Record) -> tuple[Verdict | None, str | None]:
@@ -33,8 +33,7 @@ def _graded(record: Record) -> tuple[Verdict | None, str | None]:
     if record.evaluation and (verdict := record.evaluation.verdict(quick.remedies if quick else ())):
         return verdict, None
     if quick and quick.verdict:
-        amount = f"{quick.tokens:,} tokens of " if quick.tokens else ""
-        return quick.verdict, f"This is a quick measurement, on {amount}{quick.data}."
+        return quick.verdict, f"This is a quick measurement, on {quick.basis}."
     if check:
         return Verdict.of_kl(check.kl, None), f"It was measured on {check.data}."
     if made and made.error is not None:
@@ -56,9 +55,11 @@ def _accuracy(record: Record) -> Markup:
     if record.evaluation and (card := _task_card(record.evaluation)):
         return card
     if quick and quick.kl is not None:
-        return _card("KL divergence", f"{quick.kl:.2g}", f"on {quick.data}")
+        return _card("KL divergence", f"{quick.kl:.2g}", f"on {quick.basis}")
+    if quick and quick.is_classifier and quick.top1_agreement is not None:
+        return _card("Same top class", f"{quick.top1_agreement:.1%}", f"on {quick.basis}")
     if quick and quick.relative_error is not None:
-        return _card("Relative error", f"{quick.relative_error:.1%}", f"on {quick.data}")
+        return _card("Relative error", f"{quick.relative_error:.1%}", f"on {quick.basis}")
     if check:
         return _card("KL divergence", f"{check.kl:.3g}", f"on {check.data}")
     if made and made.error is not None:
@@ -80,6 +81,10 @@ def _task_card(evaluation: Evaluation) -> Markup | None:
         return _card("KL divergence", f"{p.kl:.3g}", f"same top token {p.top1_agreement:.1%}, {perplexity}")
     if not evaluation.outputs:
         return None
+    for each in evaluation.outputs:
+        if each.is_classifier and each.top1_agreement is not None and not evaluation.data_is_made_up:
+            amount = f"of {each.items:,} items" if each.items else f"in {each.name}"
+            return _card("Same top class", f"{each.top1_agreement:.1%}", amount)
     worst = max(evaluation.outputs, key=lambda output: output.relative_error)
     top1 = "" if worst.top1_agreement is None else f", same top class {worst.top1_agreement:.1%}"
     return _card("Relative error", f"{worst.relative_error:.1%}", f"of {worst.name}{top1}")

@@ -3,16 +3,19 @@
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ..algorithms.distance import OutputDistance, mean_distance
+from ..core.report import Check
 from ..core.solution import WeightStore
 from ..core.target import Target
 from ..core.verdict import Measurement
+from ..ir.kinds import Classes
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.parallel import in_the_background
 from ..system.terminal import progress
@@ -66,39 +69,79 @@ class QuickCheck:
     def _why_not(self) -> str | None:
         if self._calibration.has_failed:
             return "the model could not be run"
-        if self._calibration.quick_inputs is None:
+        if self._calibration.verdict_inputs is None:
             return "there is no data to measure on, which takes a dataset of 8 items or more, or else a tokenizer"
         return None
 
     def measure(self, result: Target, store: WeightStore | None = None) -> Measurement:
         """`store` holds the result's weights, if they are on disk."""
-        if not self._expected or (inputs := self._calibration.quick_inputs) is None:
+        if not self._expected or (inputs := self._calibration.verdict_inputs) is None:
             return Measurement(missing=self._missing)
-
-        def after_step(share: float) -> None:
-            advance(share)
-            if store is not None:
-                store.release()
-
         try:
-            with progress("Measuring the result", 1) as advance:
-                outputs = self._outputs(result, after_step)
+            outputs = self._measured(result, "Measuring the result", store)
         except WcompressError as error:
             return _failed(str(error).rstrip("."))
         pairs = [(expected, output.values) for expected, output in zip(self._expected, outputs, strict=True)]
         if any(not expected.fits(actual) for expected, actual in pairs):
             return Measurement(missing="the shape of the output depends on its values")
-        if not math.isfinite(distance := mean_distance(pairs)):
+        distance, rows = mean_distance(pairs)
+        if not math.isfinite(distance):
             return _failed("its output is not finite, where the original's is")
-        if not self._expected[0].is_logits:
-            return Measurement(inputs.source, relative_error=math.sqrt(distance))
-        tokens = sum(expected.count for expected in self._expected)
-        same = sum(expected.agreement(actual) * expected.count for expected, actual in pairs)
-        return Measurement(inputs.source, tokens, distance, same / tokens)
+        same = sum(expected.agreement(actual) * expected.count for expected, actual in pairs) / rows
+        if self._expected[0].is_logits:
+            return Measurement(inputs.source, rows, distance, same, cache_kl=_cache_kl(outputs))
+        return _of_other_outputs(Measurement(inputs.source, relative_error=math.sqrt(distance)), outputs, rows, same)
 
-    def _outputs(self, model: Target, after_step: Callable[[float], object]) -> list[Judged]:
-        assert self._calibration.quick_inputs is not None
-        return self._calibration.outputs(model, self._calibration.quick_inputs, after_step)
+    def beside(self, check: Check, store: WeightStore | None) -> Callable[[], Measurement]:
+        """For a run that has a KL divergence already. A chat model is measured on chats too, and the worse counts."""
+        held = Measurement(check.data, check.tokens, check.kl)
+        if not self._calibration.judges_chats:
+            return lambda: replace(held, cache_kl=self.cache_kl(self._target, store))
+        self.run_original()
+
+        def worse() -> Measurement:
+            on_chats = self.measure(self._target, store)
+            return on_chats if (on_chats.kl or 0) > check.kl else replace(held, cache_kl=on_chats.cache_kl)
+
+        return worse
+
+    def cache_kl(self, model: Target, store: WeightStore | None = None) -> float | None:
+        """What an 8-bit KV cache changes in the model. None if it has no such choice, or cannot be run."""
+        with suppress(WcompressError):
+            if self._why_not() is None:
+                return _cache_kl(self._measured(model, "Measuring the KV cache", store))
+        return None
+
+    def _measured(self, model: Target, label: str, store: WeightStore | None) -> list[Judged]:
+        def after_step(share: float) -> None:
+            advance(share)
+            if store is not None:
+                store.release()
+
+        with progress(label, 1) as advance:
+            return self._outputs(model, after_step, tries_cache=True)
+
+    def _outputs(self, model: Target, after_step: Callable[[float], object], tries_cache: bool = False) -> list[Judged]:
+        assert self._calibration.verdict_inputs is not None
+        return self._calibration.outputs(model, self._calibration.verdict_inputs, after_step, tries_cache)
+
+
+def _cache_kl(outputs: Sequence[Judged]) -> float | None:
+    tried = [(each.values[0], each.with_cache_in_bytes) for each in outputs if each.with_cache_in_bytes is not None]
+    if not tried:
+        return None
+    kl = mean_distance((OutputDistance(exact, is_logits=True), rounded) for exact, rounded in tried).distance
+    return kl if math.isfinite(kl) else None
+
+
+def _of_other_outputs(found: Measurement, outputs: Sequence[Judged], rows: int, agreement: float) -> Measurement:
+    """`rows` are the vectors along the outputs' last axis, of which so great a share has its largest value in place."""
+    first = outputs[0]
+    if first.classes and first.values.shape[-1] > 1:
+        return replace(found, top1_agreement=agreement, items=rows, is_classifier=first.classes == Classes.YES)
+    if first.mask is not None and first.values.shape[:-1] == first.mask.shape:
+        return replace(found, tokens=rows)
+    return replace(found, items=sum(len(np.atleast_2d(each.values)) for each in outputs))
 
 
 def _failed(cause: str) -> Measurement:

@@ -19,6 +19,7 @@ from ..execution.resources import Resources
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.formats import Scheme
 from .cautions import cautions, cautions_of_sets
+from .kv_cache import bytes_will_do, with_the_cache
 from .minmax import schemes_of, solve
 from .planner import FIXED, IGNORED, Choices, draft_choices
 from .preflight import preflight
@@ -76,7 +77,9 @@ class CompressionJob:
         from .allocation.allocator import Allocator
 
         engine = self._resources.engine
-        return Allocator(self._target, engine, self._recipe, self._draft, self._calibration, self._refining)
+        budget = self._recipe.budget
+        in_bytes = budget is not None and budget.kind == "fit_memory" and self._cache_fits_in_bytes
+        return Allocator(self._target, engine, self._recipe, self._draft, self._calibration, self._refining, in_bytes)
 
     def _to_round(self, schemes: Mapping[WeightInfo, Scheme]) -> dict[WeightInfo, Scheme]:
         return {weight: scheme for weight, scheme in schemes.items() if not keeps_codes(self._target, weight, scheme)}
@@ -200,10 +203,8 @@ class CompressionJob:
                 with self._quick_check.running_original():
                     self._allocator.first_point()
             met = meet_budget(self._allocator, self._solve)
-            solution, outcome, budget_notes = met.solution, met.outcome, met.notes
+            solution, outcome, check, budget_notes = met.solution, met.outcome, met.check, met.notes
             self._warn(cautions(outcome, self._draft, self._recipe.hardware))
-            if budget.kind == "max_kl" and self._calibration.held_out is not None:
-                check = Check(met.value, self._calibration.held_out.source)
         weights = tuple(_record(weight, choice, solution) for weight, choice in outcome.items())
         effort, backend = self._effort.name, self._resources.engine.backend
         source, refining_notes = self._calibration.source if self._calibrated else None, []
@@ -219,7 +220,7 @@ class CompressionJob:
         ]
         measure = self._measuring(solution, check)
         with self._target.emitting(solution, weights, effort) as notes:
-            measurement = replace(measure(), remedies=self._remedies())
+            measurement = replace(self._with_cache_chosen(measure()), remedies=self._remedies())
             ran = effort, source, backend.name, backend.device, time.perf_counter() - self._started
             report = Report(
                 weights, *ran, self._request.settings, check, None, (*budget_notes, *own_notes, *notes), measurement
@@ -230,11 +231,28 @@ class CompressionJob:
     def _measuring(self, solution: Solution, check: Check | None) -> Callable[[], Measurement]:
         """Runs the float model, and returns what measures the model once the solution is in it."""
         if check is not None:
-            return lambda: Measurement(check.data, kl=check.kl)
+            return self._quick_check.beside(check, solution.store)
         if self._effort.method.is_plain:
             return lambda: Measurement(missing="min/max rounding does not run the model")
         self._quick_check.run_original()
         return lambda: self._quick_check.measure(self._target, solution.store)
+
+    @cached_property
+    def _cache_fits_in_bytes(self) -> bool:
+        """For `fit_memory`, which must know it before any weight is rounded. It goes by the float model."""
+        return not self._effort.method.is_plain and bytes_will_do(self._quick_check.cache_kl(self._target))
+
+    def _with_cache_chosen(self, measurement: Measurement) -> Measurement:
+        """The cache stays in f16 unless it is measured that 8 bits will do."""
+        budget = self._recipe.budget
+        if budget is not None and budget.kind == "fit_memory":
+            in_bytes = self._cache_fits_in_bytes
+        else:
+            max_kl = budget.limit if budget is not None and budget.kind == "max_kl" else None
+            in_bytes = bytes_will_do(measurement.cache_kl, measurement.kl or 0, max_kl)
+        if in_bytes:
+            self._target.keep_the_cache_in_bytes()
+        return with_the_cache(measurement, in_bytes)
 
     def _remedies(self) -> tuple[str, ...]:
         budget = self._recipe.budget

@@ -1,6 +1,6 @@
 """Turns a dataset, or the lack of one, into inputs for a graph."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from ..data import media
 from ..data.dataset import Data
 from ..data.media import Feeds
 from ..data.retrieval import queries_of
+from ..data.rows import builtin_sentences, texts_of
 from ..data.tokens import BUILT_IN, builtin_passages, text_windows, varied_windows
 from ..ir import kinds
 from ..primitives.errors import WcompressError
@@ -26,6 +27,7 @@ from .feeds import (
     token_input,
     vocabulary_size,
 )
+from .language import language_roles
 from .model import LoadedModel
 from .runner import inputs_of
 
@@ -47,6 +49,15 @@ def kind_of(model: ov.Model) -> str:
     if any(name in ports for name in _AUDIO_INPUTS):
         return "audio"
     return "images" if "pixel_values" in ports or (len(ports) == 1 and takes_images(model.input())) else "inputs"
+
+
+def reads_rows(parts: Mapping[str, ov.Model]) -> bool:
+    """Whether a dataset's row is one item for the model, as it is for a classifier or a translator."""
+    if "encoder" in parts:
+        return token_input(parts["encoder"]) is not None
+    if len(parts) > 1 or token_input(*parts.values()) is None:
+        return False
+    return kinds.kind_of(parts) == kinds.Kind.OTHER and language_roles(parts) is None
 
 
 def text_feeds(loaded: LoadedModel, model: ov.Model, limit: int, text: str, second: str | None = None) -> Feeds:
@@ -96,6 +107,10 @@ def examples(
         found = queries_of(data or Data("text", BUILT_IN, builtin_passages(purpose)), count, _PAIRS_OF_A_QUERY)
         pairs = ((query.question, passage) for query in found.queries for passage in query.passages)
         return Examples(found.source, (text_feeds(loaded, model, length, *pair) for pair in pairs))
+    if purpose == "evaluation" and loaded.tokenizer is not None and kind == "text" and reads_rows(loaded.parts):
+        data = data or builtin_sentences()
+        rows = texts_of(data, loaded.tokenizer, count)
+        return Examples(data.name, (text_feeds(loaded, model, length, row) for row in rows))
     if kind == "text":
         batch, length = shape_of(inputs_of(model)[token_input(model) or ""], 1, length)
         if data is None and loaded.tokenizer is None:

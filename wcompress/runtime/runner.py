@@ -13,6 +13,7 @@ from ..ir.deferred import materialized
 from ..ir.files import last_line
 from ..primitives.backends.openvino.devices import checked_device, core, device_settings
 from ..primitives.errors import WcompressError
+from ..primitives.parallel import thread_count
 
 _OPTIONS = "runtime_options"
 _F32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -43,9 +44,13 @@ def compiled_request(model: ov.Model, device: str = "CPU", exact: bool = True) -
     """With `exact`, it computes in f32 and the runtime quantizes nothing, so results reflect the weights alone."""
     model = materialized(model)
     with runtime_errors(f"compile the model for {device}"):
-        return (
-            core().compile_model(model, device, device_settings(device, _EXACT) if exact else {}).create_infer_request()
-        )
+        settings = device_settings(device, _EXACT) if exact else _safe_defaults(device)
+        return core().compile_model(model, device, settings).create_infer_request()
+
+
+def _safe_defaults(device: str) -> dict[str, Any]:
+    """With AMX, the CPU plugin's fused feed-forward block divides its work by half its threads, and dies with one."""
+    return {"INFERENCE_PRECISION_HINT": "f32"} if device == "CPU" and thread_count(None) < 2 else {}
 
 
 def copy_runtime_options(source: ov.Model, piece: ov.Model) -> None:

@@ -19,10 +19,14 @@ def sample(
     rng: np.random.Generator,
     advance: Callable[[float], object] = lambda count: None,
     banned: Sequence[int] = (),
+    longer: Sequence[Ids] = (),
 ) -> Ids:
-    """Continue the prompts to `length` tokens, drawing from the model's own distribution."""
+    """Continue the prompts to `length` tokens, drawing from the model's own distribution.
+
+    Where the prompts differ in length, `prompts` are their starts, and `longer` has each of them whole.
+    """
     sequences, fresh = [prompts], prompts
-    for _ in range(length - prompts.shape[1]):
+    for place in range(prompts.shape[1], length):
         logits = step(fresh)[:, -1]
         odds = np.zeros((len(logits), -(-logits.shape[1] // _RUN), _RUN), np.float32)
         flat = odds.reshape(len(logits), -1)[:, : logits.shape[1]]
@@ -31,6 +35,8 @@ def sample(
         # First a run of tokens and then one within it: a running sum over a whole vocabulary is slow.
         run = _draw(odds.sum(-1), rng)
         fresh = (run * _RUN + _draw(odds[np.arange(len(run)), run], rng))[:, None]
+        for row, prompt in enumerate(longer):
+            fresh[row] = prompt[place] if place < len(prompt) else fresh[row]
         sequences.append(fresh)
         advance(len(fresh))
     return np.concatenate(sequences, 1)

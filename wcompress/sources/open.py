@@ -74,15 +74,15 @@ def _opened(request: SourceRequest, model: Place, adapter: Place | None, scratch
     if model.kind == "exported":
         yield _as_it_is(request, model, adapter)
         return
+    if adapter is None and ADAPTER_CONFIG in model.names and model.kind == "checkpoint":
+        message = f"{model.label} holds a whole model, so the adapter beside it is not merged. `adapter` merges one."
+        warnings.warn(message, WcompressWarning, stacklevel=2)
     with temporary_folder(scratch) as work:
         try:
             source = _built(request, model, adapter, work)
         except NotUnderstood as reason:
             _check_optimum_may(request, model, adapter, str(reason))
             source = _exported(request, model, str(reason), work / "exported")
-        if adapter is None and ADAPTER_CONFIG in model.names and model.kind == "checkpoint":
-            note = "The source holds a whole model, so the older adapter beside it was not merged again."
-            source = replace(source, notes=(*source.notes, note))
         yield source
 
 

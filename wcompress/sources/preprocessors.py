@@ -6,9 +6,11 @@ optimum saves only what transformers' Auto classes load, as those have understoo
 import shutil
 from pathlib import Path
 
+from ..ir.companions import TOKENIZER_IR
 from ..ir.loader_files import TEMPLATES_FOLDER, has_vocabulary, read_by_loaders, tokenizer_files
 from ..system.text import parse_json, read_text
 
+_OF_A_TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _FEWEST_WORDS = 10  # a tokenizer that is made from no files has a word or two besides its special tokens
 
 
@@ -24,9 +26,8 @@ def complete_export(folder: Path, output: Path) -> list[str]:
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, output / name)
     for place in without:
-        _remove_tokenizer(output / place)
-        for file in (output / place).glob("openvino_*tokenizer.*"):
-            file.unlink()
+        for name in (*_OF_A_TOKENIZER, *TOKENIZER_IR):
+            (output / place / name).unlink(missing_ok=True)
         if (folder / place / "tokenizer_config.json").exists():
             notes.append(
                 f"{folder / place} has a tokenizer_config.json but no vocabulary, so the output has no tokenizer. "

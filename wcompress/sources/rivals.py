@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from ..ir.loader_files import parts_with_weights
 from ..primitives.errors import WcompressError
 from ..system.pages import bytes_in
 from .checkpoint.forms import files_of_form, forms_among, is_form
@@ -31,6 +32,7 @@ def check_no_newer_model(place: Place) -> None:
         checkpoint = [file for name in stored for file in _whole_files(folder / name)]
         _check_newest(read, checkpoint, "Name the export's .xml file, or pass `exporter` to read the checkpoint")
         graphs = [folder / name for name in place.names if name.lower().endswith(_CONVERTED_FROM) and "/" not in name]
+        graphs = [file for file in graphs if file.stem == "model" or "config.json" not in place.names]  # or a helper
         _check_newest(read, graphs, "Name the file that is meant")
         return
     for part in place.parts:  # transformers reads model.safetensors before its shards, and those before Torch's files
@@ -41,7 +43,7 @@ def check_no_newer_model(place: Place) -> None:
 
 def _is_of_a_graph(name: str, place: Place) -> bool:
     """A Dense layer's or a safety checker's weights go with an export, and are no other model."""
-    return place.path / name not in place.settings_files()
+    return name.partition("/")[0] not in parts_with_weights(place.path)
 
 
 def _check_newest(read: Sequence[Path], rivals: Collection[Path], way_out: str) -> None:

@@ -10,6 +10,7 @@ from ..ir.files import ModelFiles, weights_of
 from ..ir.finite import check_constants, check_values
 from ..ir.nodes import all_nodes, sizes_of
 from ..ir.onnx_data import data_files
+from ..primitives.errors import WcompressError
 from ..system.pages import MappedFiles
 from ..system.text import read_config
 from .checkpoint.safetensors import tensors_in
@@ -23,7 +24,7 @@ def check_safetensors(file: Path) -> None:
     """Its end, and its norms, biases and other vectors."""
     try:
         tensors = tensors_in(file)
-    except NotUnderstood:  # optimum may know its types
+    except (NotUnderstood, WcompressError):  # whatever reads it will know its types, or name the damage
         return
     kind = str(read_config(file.with_name("config.json")).get("model_type"))
     offsets_gains = any(family in kind for family in _OFFSET_GAINS)

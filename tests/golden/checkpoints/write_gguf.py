@@ -74,7 +74,7 @@ if __name__ == "__main__":
         torch.manual_seed(0)
         size = 400 if name == "llama" else 48
         config = hf.AutoConfig.for_model(name, vocab_size=size, bos_token_id=1, eos_token_id=2, **COMMON | settings)
-        model = hf.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").eval()  # it caps no scores
+        model = hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()  # only that caps scores
         for parameter in model.parameters():
             parameter.data = (parameter + torch.randn_like(parameter) / 4).half().float()
         logits[name] = model(TOKENS).logits[..., :48].detach().contiguous()

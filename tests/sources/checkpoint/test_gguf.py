@@ -179,7 +179,7 @@ YARN = {"llama.rope.scaling.type": "yarn", "llama.rope.scaling.factor": 4.0}
         ({"general.type": "adapter"}, {}, "is of the type adapter"),
         ({"llama.attention.clamp_kqv": 8.0}, {}, "it sets llama.attention.clamp_kqv"),
         ({"llama.attention.causal": False}, {}, "its attention is not causal"),
-        ({"llama.attention.head_count": [2]}, {}, "its llama.attention.head_count is not one int"),
+        ({"llama.attention.head_count": [2, 4]}, {}, "its layers differ in llama.attention.head_count"),
         ({"llama.rope.dimension_count": 16}, {}, "it rotates 16 of each head's 32 values"),
         ({**YARN, "llama.rope.scaling.yarn_attn_factor": 0.9}, {}, "it sets llama.rope.scaling.yarn_attn_factor"),
         ({"llama.embedding_length": None}, {}, "it gives no llama.embedding_length"),

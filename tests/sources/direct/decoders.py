@@ -27,6 +27,7 @@ _GEMMA = {"query_pre_attn_scalar": 48, **_WINDOW}
 FAMILIES = {
     "llama": ("llama", {"tie_word_embeddings": True, "rope_scaling": _LLAMA3}),
     "mistral": ("mistral", _WINDOW),
+    "ministral": ("ministral", {"layer_types": ["full_attention", "sliding_attention"], **_WINDOW}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
     "qwen2": ("qwen2", _QWEN_WINDOW),
     "qwen3": ("qwen3", {"num_key_value_heads": 1, "rope_scaling": {"rope_type": "yarn", "factor": 16.0, **_TRAINED}}),
@@ -34,7 +35,7 @@ FAMILIES = {
     "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "phi3": ("phi3", {"num_key_value_heads": 4, **_WINDOW}),
     "phi4": ("phi3", {"partial_rotary_factor": 0.75, "rope_scaling": {"type": "longrope", **_LONG}, **_TRAINED}),
-    "gemma2": ("gemma2", {"final_logit_softcapping": 2.0, **_GEMMA}),
+    "gemma2": ("gemma2", {"final_logit_softcapping": 2.0, "attn_logit_softcapping": 1.5, **_GEMMA}),
     "gemma3": (
         "gemma3_text",
         {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}, **_GEMMA},
@@ -88,7 +89,9 @@ def padding_mask(padded):
 
 
 def logits_in_torch(checkpoint, padded=True):
-    model, mask = hf.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32), padding_mask(padded)
+    way = "eager" if "gemma2" in (checkpoint / "config.json").read_text() else "sdpa"  # only that caps the scores
+    model = hf.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32, attn_implementation=way)
+    mask = padding_mask(padded)
     inputs = map(torch.from_numpy, (TOKENS, mask, np.maximum(mask.cumsum(1) - 1, 0)))
     with torch.no_grad():
         return model(*inputs).logits.numpy() * mask[..., None]

@@ -16,7 +16,7 @@ from wcompress.sources.export.process import model as export_with_optimum
 from ...graphs import CORE, relative_error
 from .decoders import EXACT, FAMILIES, built, logits_step_by_step
 
-GEMMAS = ("gemma2", "gemma3")
+GEMMAS = ("gemma3",)
 IS_VERSION_4 = hf.__version__.startswith("4.")
 FUSED = ("RMS", "RoPE", "ScaledDotProductAttention", "FullyConnected", "GatherMatmul", "LLMMLP", "QKVProjection")
 
@@ -25,8 +25,6 @@ FUSED = ("RMS", "RoPE", "ScaledDotProductAttention", "FullyConnected", "GatherMa
 def both(decoder, tmp_path, name):
     if name not in GEMMAS and IS_VERSION_4:
         pytest.skip("these graphs are those of transformers 5")
-    if name == "gemma2" and not IS_VERSION_4:
-        pytest.skip("this graph is that of transformers 4, since 5 scales the embedding in another place")
     with warnings.catch_warnings(action="ignore"):
         export_with_optimum(str(decoder(name)), str(tmp_path / "optimum"), "auto", trust_remote_code=False, links=True)
     return built(decoder(name), tmp_path / "direct"), folder_files(tmp_path / "optimum", linked=True).read()[""]
@@ -72,6 +70,7 @@ def assert_same_nodes(ours, theirs):
     [
         pytest.param(name, marks=[pytest.mark.export] * (name in GEMMAS))
         for name in (*FAMILIES, "biases", "dense layer")
+        if name not in ("gemma2", "ministral")  # optimum drops the one's cap, and knows the other only as Mistral
     ],
 )
 def test_the_graph_is_optimums(both, name):

@@ -38,7 +38,7 @@ def config_of(folder, **changes):
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, 'type to "dynamic"'),
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2.0, "mscale": 0.7}}, "mscale to 0.7"),
         ("mistral", {"attention_bias": True}, "sets attention_bias"),
-        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "sets layer_types"),
+        ("mixtral", {"layer_types": ["full_attention", "sliding_attention"]}, "sets layer_types"),
         ("qwen2", {"layer_types": ["full_attention", "linear_attention"]}, "sets layer_types"),
         ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "sets layer_types"),
         ("qwen3_moe", {"shared_expert_intermediate_size": 64}, "sets shared_expert"),

@@ -9,11 +9,11 @@ from ...core.plan import as_now_stored, main_scheme
 from ...core.solution import Solution
 from ...core.weight import KEEP, WeightRecord
 from ...ir.editor import Editor
+from ...ir.kv_cache import FLOAT, appended_to_the_cache, precision_of, set_precision
 from ...ir.three_bits import mark_order, order_note
 from ...version import __version__
 
 DQ_GROUP_SIZE = ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"]
-_CACHE_PRECISION = ["runtime_options", "KV_CACHE_PRECISION"]
 _NNCF = ["nncf", "weight_compression"]
 
 
@@ -33,9 +33,8 @@ def describe(
     if not model.has_rt_info(_NNCF) or any(weight.was_compressed and weight.mode != KEEP for weight in weights):
         for key, part in zip(("mode", "group_size"), main_scheme(as_now_stored(weights)), strict=True):
             editor.set_info(model, [*_NNCF, key], str(part))
-    # optimum marks float models for an f16 cache. Without the mark, the runtime compresses the cache too.
-    if model.has_rt_info(_CACHE_PRECISION) and model.get_rt_info(_CACHE_PRECISION).value == "f16":
-        editor.set_info(model, _CACHE_PRECISION, None)
+    if appended_to_the_cache(model) and precision_of(model) is None:  # until it is measured that less will do
+        set_precision(editor, model, FLOAT)
 
 
 def notes_on(solution: Solution, weights: Sequence[WeightRecord]) -> list[str]:

@@ -15,7 +15,7 @@ from ...core.fixes import Fixes, fixes_for
 from ...core.hardware import Hardware
 from ...core.solution import SharedInput, Solution, WeightStore
 from ...core.weight import Operation, WeightInfo, WeightRecord, with_unique_names
-from ...ir import three_bits
+from ...ir import kv_cache, three_bits
 from ...ir.deferred import STORED, Deferred, stored_values
 from ...ir.editor import Editor, editing
 from ...ir.finite import check_values
@@ -54,6 +54,7 @@ class GraphTarget:
         self._codes: dict[WeightInfo, ov.Tensor] = {}
         self._own_schemes: dict[WeightInfo, Scheme | None] = {}
         self._mapped = MappedFiles()
+        self._editor: Editor | None = None  # while it is emitting
         self.store: WeightStore | None = None  # once it holds the models' compressed weights
 
     @cached_property
@@ -184,6 +185,12 @@ class GraphTarget:
     def _anchors_in(self, part: str, weights: Collection[WeightInfo]) -> dict[WeightInfo, Anchor]:
         return {weight: anchor for weight, anchor in self._anchors.items() if weight.part == part and weight in weights}
 
+    def keep_the_cache_in_bytes(self) -> None:
+        """It belongs within `emitting`, which undoes it with the rest."""
+        assert self._editor is not None
+        for model in filter(kv_cache.has_a_choice, self.parts.values()):
+            kv_cache.set_precision(self._editor, model, kv_cache.BYTES)
+
     def file_bytes(self) -> int:
         return sum(weight.stored_bytes for weight in self.weights) + self.other_bytes({})
 
@@ -214,6 +221,7 @@ class GraphTarget:
     @contextmanager
     def emitting(self, solution: Solution, outcome: Sequence[WeightRecord], effort: str) -> Iterator[list[str]]:
         with editing() as editor:
+            self._editor = editor
             for model in self.parts.values():
                 three_bits.repack(editor, model)
             transforms = self._rewrite(editor, solution)
@@ -224,5 +232,5 @@ class GraphTarget:
                     guard_against_other_adapters(editor, model, transforms.get(part, []))
                     describe(editor, model, weights, effort, solution.dq_group_size)
             yield notes_on(solution, outcome)
-        self.store = solution.store
+        self.store, self._editor = solution.store, None
         self._anchors.clear()  # they hold the float weights

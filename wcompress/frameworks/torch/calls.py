@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from ...ir.kinds import Classes
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from .target import ModuleTarget
@@ -58,6 +59,12 @@ def called(target: ModuleTarget, item: Any, weights: Mapping[str, torch.Tensor] 
     if not weights:
         return target.model(*ordered, **named)
     return torch.func.functional_call(target.model, dict(weights), ordered, named)
+
+
+def classes_of(item: Any, output: NDArray[Any], is_logits: bool) -> Classes:
+    """A plain module's outputs have no names, so one row of numbers for each picture may be its classes."""
+    sees = any(getattr(leaf, "ndim", 0) == 4 for leaf in tree_leaves(item))
+    return Classes.YES if is_logits else Classes.PERHAPS if sees and output.ndim == 2 else Classes.NO
 
 
 def main_output(

@@ -100,6 +100,9 @@ class ModuleTarget:
     def other_bytes(self, schemes: Mapping[WeightInfo, Scheme]) -> int:
         return self._other_bytes
 
+    def keep_the_cache_in_bytes(self) -> None:
+        """A module's cache is its caller's affair."""
+
     def file_bytes(self) -> int:
         tensors = {id(tensor): tensor for tensor in self.model.state_dict(keep_vars=True).values()}
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())

@@ -122,12 +122,13 @@ def _cost(record: Record) -> Iterator[str]:
         doubt = " Such made-up inputs are far from real ones." * evaluation.data_is_made_up
         yield text(f"This was measured on {evaluation.data}, on its maker's {evaluation.device}.{doubt}")
     elif quick and verdict:
-        amount = f"{quick.tokens:,} tokens of " if quick.tokens else ""
-        yield text(f"This is a quick measurement on {amount}{quick.data}, which calibration did not see.")
+        yield text(f"This is a quick measurement on {quick.basis}, which calibration did not see.")
     elif check:
         yield text(f"Its KL divergence from the original is {check.kl:.3g} on {check.data}.")
     else:
         yield "Its accuracy was not measured. `wcompress evaluate ORIGINAL .` compares it with the original."
+    if quick and quick.on_the_cache:
+        yield text(quick.on_the_cache)
     if record.report.decomposition:
         yield bullets(str(record.report.decomposition).splitlines())
 

@@ -40,12 +40,13 @@ class Allocator:
     draft: Draft
     calibration: Calibration
     refining: RefiningStage
+    has_cache_in_bytes: bool
 
     @cached_property
     def sizing(self) -> FileSizing:
         if (budget := self.recipe.budget) is None or budget.kind != "fit_memory":
             return FileSizing()
-        return MemorySizing.for_model(self.target, self.recipe.hardware, budget.context)
+        return MemorySizing.for_model(self.target, self.recipe.hardware, budget.context, self.has_cache_in_bytes)
 
     def by_ratio(self) -> Choices:
         """The backup mode, for the weights that lose most in the narrow one."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...algorithms.budget_search import BudgetSearch
-from ...core.report import Point
+from ...core.report import Check, Point
 from ...core.solution import Solution
 from ...primitives.errors import WcompressError, WcompressWarning
 from ...system.terminal import size_text
@@ -25,6 +25,7 @@ class Met:
     solution: Solution
     outcome: Choices
     value: float  # bytes, or the KL divergence on held-out data
+    check: Check | None  # of a KL divergence
     notes: tuple[str, ...] = ()
 
 
@@ -37,16 +38,13 @@ def meet_budget(allocator: Allocator, solve: Solver) -> Met:
     while True:
         solution, outcome = solve(allocator.choices_at(search.point))
         result = allocator.target.preview(solution)
-        value = (
-            allocator.calibration.divergence(result)
-            if by_kl
-            else allocator.sizing.of_result(outcome, result.file_bytes())
-        )
+        check = allocator.calibration.divergence(result) if by_kl else None
+        value = check.kl if check else allocator.sizing.of_result(outcome, result.file_bytes())
         search.record(value <= limit)
         if value <= limit:
             if best is not None:
                 best.solution.discard()
-            best = Met(solution, outcome, value)
+            best = Met(solution, outcome, value, check)
         else:
             solution.discard()
         if search.is_exhausted or (best is not None and (best.value >= floor or search.tries >= _ROUNDS)):
@@ -82,7 +80,7 @@ def sweep(allocator: Allocator, solve: Solver) -> tuple[Point, ...]:
         solution = solve(allocator.choices_at(point))[0]
         result = allocator.target.preview(solution)
         size = result.file_bytes()
-        points.append(Point(size, round(allocator.bits_at(size), 2), allocator.calibration.divergence(result)))
+        points.append(Point(size, round(allocator.bits_at(size), 2), allocator.calibration.divergence(result).kl))
         solution.discard()
         del solution, result
     return tuple(points)

@@ -8,6 +8,7 @@ from ...core.hardware import Hardware
 from ...core.target import Target
 from ...core.weight import Choice, Role, WeightInfo
 from ...frameworks.openvino.target import GraphTarget
+from ...ir.kv_cache import BYTES, can_quantize_its_cache, precision_of
 from ...primitives.errors import WcompressError
 from ...primitives.formats import Scheme
 from ...runtime.feeds import shape_of
@@ -17,7 +18,8 @@ _USUAL_CONTEXT = 4096
 # These were measured on the CPU, with a prompt that fills the context. docs/allocation.md gives the method.
 _PROCESS, _FOR_EACH_WEIGHT = 150e6, 330e3
 _FOR_EACH_SCALE, _FOR_EACH_ZERO_POINT = 8, 5  # as float32, and again in the kernel's layout
-_FOR_EACH_CACHED_VALUE = 1.25  # a byte, and its share of the scales
+_FOR_EACH_CACHED_BYTE = 1.25  # with its share of the scales
+_FOR_EACH_CACHED_FLOAT, _FOR_EACH_UNFUSED_VALUE = 2.25, 12  # outside the fused attention it is f32, and is copied
 _FLOATS_FOR_A_TOKEN = 2.2, 18.5  # times the widest input of a block, and times the narrowest
 _MOST_CHOSEN_EXPERTS = 8
 _MARGIN = 1.04
@@ -47,7 +49,9 @@ class MemorySizing(FileSizing):
     apart_from_constants: float
 
     @classmethod
-    def for_model(cls, target: Target, hardware: Hardware, context: int | None) -> "MemorySizing":
+    def for_model(
+        cls, target: Target, hardware: Hardware, context: int | None, has_cache_in_bytes: bool
+    ) -> "MemorySizing":
         if not isinstance(target, GraphTarget) or [bool(each.get_variables()) for each in target.parts.values()] != [
             True
         ]:
@@ -62,9 +66,11 @@ class MemorySizing(FileSizing):
         states = [node.output(0) for node in model.get_ordered_ops() if node.get_type_name() == "ReadValue"]
         # A state that does not grow with the text, as Mamba's does not, is float.
         sizes = [(math.prod(shape_of(each, 1, context)), list(each.partial_shape)[1:]) for each in states]
-        cache = sum(
-            size * (4 if all(axis.is_static for axis in axes) else _FOR_EACH_CACHED_VALUE) for size, axes in sizes
+        growing = (
+            _FOR_EACH_CACHED_BYTE if has_cache_in_bytes or precision_of(model) == BYTES else _FOR_EACH_CACHED_FLOAT
         )
+        growing = growing if can_quantize_its_cache(model) else _FOR_EACH_UNFUSED_VALUE
+        cache = sum(size * (4 if all(axis.is_static for axis in axes) else growing) for size, axes in sizes)
         inner = [
             weight for weight in target.weights if weight.role in (Role.LINEAR, Role.EXPERT) and weight.reduction > 1
         ]

@@ -3,15 +3,19 @@
 import importlib
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar, cast
 
+from ...core.report import Check
 from ...core.solution import SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data, with_held_out, with_some_spared
+from ...data.held_chats import builtin_chats, holding_chats
 from ...data.request import DataRequest
+from ...data.rows import builtin_sentences, by_rows
 from ...data.tokens import BUILT_IN, builtin_passages
 from ...execution.executor import ExecutorError
 from ...execution.memory import most_judged_tokens
@@ -32,6 +36,8 @@ _MOST_GPTQ_VALUES, _GPTQ_ITEMS = 400_000_000, 64
 _MOST_PROVEN_VALUES = 50_000_000
 _MOST_KEPT_INPUTS = 200_000  # of all the weights; the statistics of each take a kilobyte
 _QUICK_LENGTH, _QUICK_ITEMS, _PROVING_WINDOWS = 64, 4, 16
+_QUICK_ROWS = 8  # of a translator
+_CLASSIFIED_ROWS, _CLASSIFIED_ITEMS = 64, 32  # a class is one decision, where other outputs are many numbers
 _QUICK_WINDOWS = {False: 2, True: 8}  # by whether GPTQ runs, beside which more is cheap
 
 
@@ -45,7 +51,10 @@ class Calibration:
         self._device = backend.device if backend.name == "openvino" else "CPU"
         self._values = sum(weight.count for weight in target.weights)
         self._observing = cast(Observing, importlib.import_module(f".{target.kind}", __package__))
-        self._data = self._held_out_data = data.open()
+        self._data = data.open()
+        if self._data is not None and self._data.kind == "text" and self._reads_rows:
+            self._data = by_rows(self._data)
+        self._held_out_data = self._data
         self._holds_out = holds_out
         if self._data is not None and holds_out:
             self._data, self._held_out_data = with_held_out(self._data)
@@ -124,22 +133,58 @@ class Calibration:
         """A little data that calibration has not seen. None if there is none that would tell anything."""
         if self._holds_out:
             return self.held_out and self.held_out.first_batches()
-        data = self._held_out_data
-        if data is None:
+        if (data := self._spared) is None:
             if not self._observing.reads_text(self._target, self._request.tokenizer):
                 return None
-            data = Data("text", BUILT_IN, builtin_passages("evaluation"))
-        count = _QUICK_WINDOWS[self.size.thorough] if data.kind == "text" else _QUICK_ITEMS
-        length = _QUICK_LENGTH * (2 if self.size.thorough or self._data is not None else 1)
-        if data.kind == "text" and count * length > (most := most_judged_tokens(self._target.weights)):
-            count, length = most // _QUICK_LENGTH, _QUICK_LENGTH
-        size = CalibrationSize(False, False, count, held_out=True, short_length=length)
+            data = builtin_sentences() if self._reads_rows else Data("text", BUILT_IN, builtin_passages("evaluation"))
+        count, length = self._quick_size
+        if self._observing.may_classify(self._target):
+            count = _CLASSIFIED_ROWS if data.kind == "text" else _CLASSIFIED_ITEMS
+        elif data.kind != "text" or self._reads_rows:
+            count = _QUICK_ROWS if data.kind == "text" else _QUICK_ITEMS
+        size = CalibrationSize(thorough=False, mixes=False, samples=count, held_out=True, short_length=length)
         with warnings.catch_warnings(action="ignore", category=WcompressWarning):  # that it is too little to fit to
             return self._read(data, size)
 
-    def outputs(self, model: Target, inputs: Inputs, after_step: Callable[[float], object]) -> list[Judged]:
+    @cached_property
+    def verdict_inputs(self) -> Inputs | None:
+        """Chats in its template for a chat model, unless the caller's own data is other text."""
+        if self._holds_out and self._data is not None:
+            return self.quick_inputs
+        is_of_chats, chats = holding_chats(self._spared) if self._spared else (True, builtin_chats())
+        with suppress(WcompressError):  # its template wants more than a question
+            if is_of_chats and (found := self._chat_inputs(chats)):
+                return found
+        return self.quick_inputs
+
+    @property
+    def judges_chats(self) -> bool:
+        return self.verdict_inputs is not None and self.verdict_inputs is not vars(self).get("quick_inputs")
+
+    def _chat_inputs(self, chats: Data) -> Inputs | None:
+        return self._observing.chat_inputs(self._target, chats, self._request.tokenizer, *self._quick_size)
+
+    @cached_property
+    def _spared(self) -> Data | None:
+        """What is held out for the quick measurement. Text can be read more than once."""
+        data = None if self._holds_out else self._held_out_data
+        return replace(data, items=list(data.items)) if data is not None and data.kind == "text" else data
+
+    @property
+    def _quick_size(self) -> tuple[int, int]:
+        """How many windows of text, and their length."""
+        count = _QUICK_WINDOWS[self.size.thorough]
+        length = _QUICK_LENGTH * (2 if self.size.thorough or self._data is not None else 1)
+        most = most_judged_tokens(self._target.weights)
+        return (count, length) if count * length <= most else (most // _QUICK_LENGTH, _QUICK_LENGTH)
+
+    @cached_property
+    def _reads_rows(self) -> bool:
+        return self._observing.reads_rows(self._target)
+
+    def outputs(self, model: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
         """What is judged of the model, or of what it has become, for each batch."""
-        return self._observing.judged_outputs(model, inputs, after_step)
+        return self._observing.judged_outputs(model, inputs, after_step, tries_cache)
 
     def observing(
         self, weights: Collection[WeightInfo], work: Callable[[Sequence[Observer]], T], runs: bool = True
@@ -165,6 +210,8 @@ class Calibration:
         if not self.effort.method.gptq or not any(observer.has_data for observer in observers):
             return observers
         unseen = self.quick_inputs
+        if unseen is not None and self._observing.may_classify(self._target) and not self._reads_rows:
+            unseen = unseen.first_batches(_QUICK_ITEMS)
         if unseen is None and self._data is None:  # it takes tokens, and has no tokenizer
             unseen = self._read(None, CalibrationSize(False, False, _PROVING_WINDOWS, _QUICK_LENGTH, held_out=True))
         return observers if unseen is None else self._observing.observers(self._target, weights, unseen)
@@ -181,7 +228,8 @@ class Calibration:
         if not self._observing.gives_logits(self._target, self.held_out):
             raise WcompressError("KL divergence needs a model whose first output is named logits. Ask for a size.")
 
-    def divergence(self, result: Target) -> float:
+    def divergence(self, result: Target) -> Check:
         """Of the result from the float model, on data that calibration has not seen."""
         assert self.held_out is not None
-        return self._observing.divergence(self._target, result, self.held_out)
+        kl, tokens = self._observing.divergence(self._target, result, self.held_out)
+        return Check(kl, self.held_out.source, tokens)

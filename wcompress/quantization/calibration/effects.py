@@ -7,7 +7,7 @@ from typing import Any
 import openvino as ov
 from numpy.typing import NDArray
 
-from ...algorithms.distance import OutputDistance, mean_distance
+from ...algorithms.distance import Mean, OutputDistance, mean_distance
 from ...algorithms.stats import Matrix
 from ...core.weight import WeightInfo
 from ...data.media import Feeds
@@ -60,7 +60,7 @@ def judged_part(parts: Mapping[str, ov.Model], inputs: Inputs) -> str | None:
     return next((part for part, batches in inputs.batches.items() if batches and gives_logits(parts[part])), None)
 
 
-def divergence(original: Mapping[str, ov.Model], result: Mapping[str, ov.Model], inputs: Inputs) -> float:
+def divergence(original: Mapping[str, ov.Model], result: Mapping[str, ov.Model], inputs: Inputs) -> Mean:
     """One model runs after the other, in segments. Their logits are then made for a few positions at a time."""
     part = judged_part(original, inputs)
     assert part is not None
@@ -90,7 +90,7 @@ def _states(
         encoded = outputs_in_segments(parts[inputs.encoder], inputs.batches[inputs.encoder])
         batches = [{**feeds, "encoder_hidden_states": own[0]} for feeds, own in zip(batches, encoded, strict=True)]
     for index, (feeds, states) in enumerate(zip(batches, decoder.states(batches, advance), strict=True)):
-        states = states if inputs.answer_lengths is None else states[:, -inputs.answer_lengths[index] :]
+        states = states if inputs.answers is None else states[:, inputs.answers[index][0]]
         mask = feeds.get("attention_mask")
         is_masked = mask is not None and mask.shape == states.shape[:-1] and mask.any()
         found.append((states[mask != 0] if is_masked else states).reshape(-1, states.shape[-1]))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import openvino as ov
 
+from ...algorithms.distance import Mean
 from ...algorithms.sensitivity import GRADIENT_TOKENS, ErrorShape, TokenWeights
 from ...algorithms.stats import Matrix, Stats, Upstream
 from ...core.solution import ResidualStream, SharedInput
@@ -30,7 +31,10 @@ from .copy import Copy
 from .gradients import Gradients, Moments
 from .inputs import inputs_for as inputs_for
 from .inputs import samples_text as samples_text
+from .judged import chat_inputs as chat_inputs
 from .judged import judged_outputs as judged_outputs
+from .judged import may_classify as may_classify
+from .judged import reads_rows as reads_rows
 from .judged import reads_text as reads_text
 from .matrices import in_weight_layout, matrix_of
 from .observer import PAIRED_TOKENS, Inputs, Observation, SegmentCursor, Settled, in_blocks
@@ -64,7 +68,7 @@ def gives_logits(target: Target, inputs: Inputs) -> bool:
     return effects.judged_part(target.parts, inputs) is not None
 
 
-def divergence(original: Target, result: Target, inputs: Inputs) -> float:
+def divergence(original: Target, result: Target, inputs: Inputs) -> Mean:
     assert isinstance(original, GraphTarget)
     assert isinstance(result, GraphTarget)
     return effects.divergence(original.parts, result.parts, inputs)

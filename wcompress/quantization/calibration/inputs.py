@@ -129,7 +129,8 @@ def _for_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: Calibrati
     batches, lengths = map(list, zip(*answered_pictures(loaded, roles, data, size), strict=True))
     source = f"{len(batches)} picture{'s' * (len(batches) > 1)} of {data.name}"
     if size.held_out:
-        return Inputs(f"the original's answers about {source}", {roles.decoder: batches}, answer_lengths=lengths)
+        answers = [[slice(-length, None)] for length in lengths]
+        return Inputs(f"the original's answers about {source}", {roles.decoder: batches}, answers=answers)
     text = _for_decoder(loaded, roles, None, CalibrationSize(thorough=False, mixes=False, tokens=size.tokens), Recall())
     return Inputs(f"{source}, and {text.source}", {roles.decoder: text.batches[roles.decoder] + batches})
 

@@ -10,15 +10,18 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from ...algorithms.distance import OutputDistance, mean_distance
+from ...algorithms.distance import Mean, OutputDistance, mean_distance
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data
+from ...data.held_chats import answered
+from ...data.rows import texts_of
 from ...data.tokens import Ids, Tokenizer
 from ...data.variety import warn_if_alike
 from ...execution.recall import Recall
-from ...frameworks.torch.calls import can_generate, inference, main_output, mask_of, token_names
+from ...frameworks.torch.calls import can_generate, classes_of, inference, main_output, mask_of, token_names
 from ...frameworks.torch.target import ModuleTarget
+from ...ir.kinds import Classes
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from ...runtime.sampling import Logits
@@ -48,12 +51,38 @@ def reads_text(target: Target, tokenizer: object) -> bool:
     return tokenizer is not None and bool(token_names(target.model))
 
 
-def judged_outputs(target: Target, inputs: Inputs, after_step: Callable[[float], object]) -> list[Judged]:
+def reads_rows(target: Target) -> bool:
+    assert isinstance(target, ModuleTarget)
+    return bool(token_names(target.model)) and "Classification" in type(target.model).__name__
+
+
+def may_classify(target: Target) -> bool:
+    """A module does not say what it gives, but only one that does not generate can give classes."""
+    assert isinstance(target, ModuleTarget)
+    return not can_generate(target.model) and (reads_rows(target) or not token_names(target.model))
+
+
+def chat_inputs(target: Target, chats: Data, tokenizer: object, count: int, length: int) -> Inputs | None:
+    assert isinstance(target, ModuleTarget)
+    if not tokenizer or not is_decoder(target) or not (words := Tokenizer(tokenizer)).has_chat_template:
+        return None
+    most = getattr(getattr(target.model, "config", None), "max_position_embeddings", None)
+    cut = (each.cut(length, most) for each in answered(chats.items, words))
+    chosen = list(islice((each for each in cut if each.answer > 0), count))
+    batches = [{"input_ids": chat.ids[None, :-1]} for chat in chosen]
+    answers = [[chat.predicting] for chat in chosen]
+    return Inputs(f"the answers in {chats.name}", {"": batches}, answers=answers) if chosen else None
+
+
+def judged_outputs(target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
     assert isinstance(target, ModuleTarget)
     found, generates = [], can_generate(target.model)
-    for item in inputs.batches[""]:
+    for index, item in enumerate(inputs.batches[""]):
         values, is_logits = main_output(target, item)
-        found.append(Judged(values, mask_of(item), is_logits and generates))
+        values = values[:, inputs.answers[index][0]] if inputs.answers else values
+        predicts_tokens = is_logits and generates
+        classes = Classes.NO if predicts_tokens else classes_of(item, values, is_logits)
+        found.append(Judged(values, mask_of(item), predicts_tokens, classes))
         after_step(1 / len(inputs.batches[""]))
     return found
 
@@ -63,7 +92,7 @@ def gives_logits(target: Target, inputs: Inputs) -> bool:
     return _distance(target, inputs.batches[""][0]).is_logits
 
 
-def divergence(original: Target, result: Target, inputs: Inputs) -> float:
+def divergence(original: Target, result: Target, inputs: Inputs) -> Mean:
     assert isinstance(original, ModuleTarget)
     assert isinstance(result, ModuleTarget)
     return mean_distance((_distance(original, item), main_output(result, item)[0]) for item in inputs.batches[""])
@@ -92,6 +121,10 @@ def inputs_for(
     if data is not None and data.kind not in ("text", "inputs"):
         raise WcompressError(f"The dataset {data.name} holds {data.kind}, and the model takes text.")
     limit = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 256
+    if size.held_out and tokenizer and data is not None and data.kind == "text" and reads_rows(target):
+        words = Tokenizer(tokenizer)
+        rows = (words.encode_item(limit, row)["input_ids"] for row in texts_of(data, words, size.count(data, limit)))
+        return Inputs(data.name, {"": [dict.fromkeys(names, row) for row in rows]})
     text = TokenSource(
         Tokenizer(tokenizer) if tokenizer else None,
         tables[0].num_embeddings,

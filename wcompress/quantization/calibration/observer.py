@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from ...algorithms.distance import Mean
 from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
@@ -14,6 +15,7 @@ from ...core.weight import WeightInfo
 from ...data.dataset import Data
 from ...execution.recall import Recall
 from ...execution.spill import Activations, Spill
+from ...ir.kinds import Classes
 from .probes import PROBE_ROWS
 from .text import CalibrationSize
 
@@ -28,14 +30,14 @@ class Inputs:
     source: str
     batches: dict[str, list[Any]]  # by part
     encoder: str | None = None  # the part whose output is among the inputs of the other, batch for batch
-    answer_lengths: list[int] | None = None  # if only so many of each batch's last positions are judged
+    answers: list[list[slice]] | None = None  # of each sequence in each batch, if only those positions are judged
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
     notes: list[str] = field(default_factory=list)  # on what could not be done with them
     surveyed: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
 
-    def first_batches(self) -> "Inputs":
-        return replace(self, batches={part: batches[:1] for part, batches in self.batches.items()})
+    def first_batches(self, count: int = 1) -> "Inputs":
+        return replace(self, batches={part: batches[:count] for part, batches in self.batches.items()})
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Judged:
     values: NDArray[Any]
     mask: NDArray[Any] | None  # zero where a token is padding
     predicts_tokens: bool
+    classes: Classes = Classes.NO
+    with_cache_in_bytes: NDArray[Any] | None = None  # the first sequence's values with such a KV cache
 
 
 class SegmentCursor:
@@ -131,15 +135,23 @@ class Observing(Protocol):
     def is_decoder(self, target: Target) -> bool:
         """Whether it continues a text, with no encoder before it."""
 
+    def reads_rows(self, target: Target) -> bool:
+        """Whether a dataset's row is one item for it, as for a classifier or a translator."""
+
+    def may_classify(self, target: Target) -> bool: ...
+
+    def chat_inputs(self, target: Target, chats: Data, tokenizer: object, count: int, length: int) -> Inputs | None:
+        """So many chats, to be judged on `length` tokens of their answers. None unless it has a template."""
+
     def reads_text(self, target: Target, tokenizer: object) -> bool:
         """Whether it takes tokens, and has a tokenizer to make them."""
 
-    def judged_outputs(self, target: Target, inputs: Inputs, after_step: Callable[[float], object]) -> list[Judged]:
+    def judged_outputs(self, target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
         """In as little memory as calibration takes. `after_step` is told each step's share of the work."""
 
     def gives_logits(self, target: Target, inputs: Inputs) -> bool: ...
 
-    def divergence(self, original: Target, result: Target, inputs: Inputs) -> float: ...
+    def divergence(self, original: Target, result: Target, inputs: Inputs) -> Mean: ...
 
 
 def in_blocks(groups: Sequence[SharedInput], budget: int, full: bool) -> Iterator[list[SharedInput]]:

@@ -112,10 +112,8 @@ class TokenizerConversion(ExitStack):
         assert self._child is not None
         process, work = self._child
         if failure := outcome_of(process, "Checking the tokenizer").failure:
-            raise WcompressError(
-                f"The tokenizer could not be checked: {failure.rstrip('.')}. Pass `disable_convert_tokenizer` for a "
-                "folder that optimum-intel runs, and OpenVINO GenAI does not."
-            )
+            way_out = " Pass `disable_convert_tokenizer` for a folder that only optimum-intel runs." * self._wants_ir
+            raise WcompressError(f"The tokenizer could not be checked: {failure.rstrip('.')}.{way_out}")
         return msgspec.json.decode((work / FINDINGS).read_bytes(), type=list[Findings])
 
 

@@ -97,7 +97,7 @@ def _attempts(order: Order, reference: Reference, probes: Probes) -> Iterator[li
         if has_own_code(folder) or not (folder / "tokenizer.json").is_file():
             raise
         tokenizer, fault = None, f"fails with {type(error).__name__}"
-    if fault and not has_own_code(folder) and mend(folder, reference, getattr(tokenizer, "model_input_names", None)):
+    if fault and not has_own_code(folder) and mend(folder, reference, tokenizer):
         tokenizer = _loaded(folder, order.trust_remote_code, generic=True)
         notes.append(f"The tokenizer's files now name the generic class, which follows its {reference.file} exactly.")
     ir.convert(tokenizer, folder, order.generates)
