@@ -100,9 +100,8 @@ class DataFitter(WeightFitter):
             probe = min(near[: 1 + len(near) // 6], key=errors.__getitem__)
             factors = regression.fit(menu[probe], 0) if regression else self._from_weight(layer, menu[probe])[0]
             del regression
-            effect = (self.judge.measure({layer: factors}, _PROBE_INPUTS).relative_error or 0) ** 2 / max(
-                errors[probe], 1e-5
-            )
+            output_error = self.judge.measure({layer: factors}, _PROBE_INPUTS).relative_error or 0
+            effect = output_error**2 / max(errors[probe], 1e-5)
             remains = _FIRST_REMAINS ** (1 - (1 + len(losses)) / len(menus))
             losses[layer] = [remains * effect * error for error in errors]
         return losses

@@ -57,9 +57,10 @@ class DecompositionJob:
         """On held-out data, or else on made-up inputs, or else on whatever input there is."""
         if isinstance(self.fitter, DataFitter) and self._holds_out:
             return self.fitter.judge
-        source, inputs = (
-            ("the example input", self._examples) if self._examples else self._network.made_up_inputs(_MADE_UP)
-        )
+        if self._examples:
+            source, inputs = "the example input", self._examples
+        else:
+            source, inputs = self._network.made_up_inputs(_MADE_UP)
         judge = Judge(self._network, inputs, source, is_made_up=not self._examples)
         return judge if inputs and judge.has_outputs else None
 
@@ -69,11 +70,9 @@ class DecompositionJob:
 
     def _fitted(self, ranked: Ranked) -> Fit:
         fit = self.fitter.fit(ranked)
-        return (
-            fit
-            if fit.measurement or self._judge is None
-            else replace(fit, measurement=self._judge.measure(fit.factors))
-        )
+        if fit.measurement or self._judge is None:
+            return fit
+        return replace(fit, measurement=self._judge.measure(fit.factors))
 
     def _check_loss(self, ranked: Ranked, found: Measurement) -> None:
         """Refuses a speedup that costs more than the caller accepts, with the one that can be had."""

@@ -44,9 +44,8 @@ def compare_modules(
                     divergence.add(expected[row, kept][:-1], actual[row, kept][:-1], ids[row, kept][1:])
                     predictions += max(0, kept.sum() - 1)
             else:
-                distance = distance or Distance(
-                    "logits" if is_logits else "output", classes_of(item, expected, is_logits)
-                )
+                name = "logits" if is_logits else "output"
+                distance = distance or Distance(name, classes_of(item, expected, is_logits))
                 distance.add(expected, actual)
             advance(1)
     if not predictions and distance is None:

@@ -38,9 +38,7 @@ def save_float(model: ov.Model, xml: Path) -> None:
         counts_as_weight = node.get_type_name() != "Constant" or is_weight(node)
         if not counts_as_weight and (node.get_instance_id() in exact or _too_large(values_of(node)).size):
             runs[node] = [values_of(node)]
-        elif (
-            counts_as_weight or type_name(node) == "bf16"
-        ):  # OpenVINO narrows the other f32 constants, where that is safe
+        elif counts_as_weight or type_name(node) == "bf16":  # OpenVINO narrows other constants, where that is safe
             runs[_in_f16(node)] = _halved(node, files)
     save_appending(model, xml, runs, partial(ov.save_model, compress_to_fp16=True))
 

@@ -105,7 +105,6 @@ def _last_small_constant(model: ov.Model) -> ov.Input | None:
             fixed.add(node.get_instance_id())
         elif node.get_type_name() in ("Add", "Multiply") and any(are_fixed) and type_name(node) in FLOAT_NAMES:
             port = node.input(are_fixed.index(True))
-            found = (
-                port if port.get_partial_shape().is_static and math.prod(port.get_shape()) <= _MOST_VALUES else found
-            )
+            if port.get_partial_shape().is_static and math.prod(port.get_shape()) <= _MOST_VALUES:
+                found = port
     return found

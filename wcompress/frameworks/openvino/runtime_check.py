@@ -84,9 +84,8 @@ def _identity(device: str) -> bytes:
     """Virtual machines give many processors one name, so the instruction sets count too."""
     names = [name for name in core().get_property(device, "SUPPORTED_PROPERTIES") if name.endswith(_IDENTIFYING)]
     properties = {name: core().get_property(device, name) for name in sorted(names)}
-    return repr(
-        (ov.get_version(), device, properties, _settings_of(device), np.show_config("dicts").get("SIMD Extensions"))
-    ).encode()
+    instructions = np.show_config("dicts").get("SIMD Extensions")
+    return repr((ov.get_version(), device, properties, _settings_of(device), instructions)).encode()
 
 
 def _compressed(pattern: Pattern, scheme: Scheme, dq_group_size: int | None) -> tuple[ov.Model, NDArray[np.float32]]:

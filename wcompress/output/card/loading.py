@@ -28,6 +28,7 @@ _POOLED = {
     "weightedmean": f"(states * {_WEIGHTED}).sum(1) / ({_WEIGHTED}).sum(1)",
     "lasttoken": "states[np.arange(len(texts)), mask.sum((1, 2)) - 1]",
 }
+_ACTIVATED = {"Identity": "{}", "Tanh": "np.tanh({})"}
 _TRIED_WITH = {
     Kind.CHAT: f'"{_QUESTION}"',
     Kind.VISION_LANGUAGE: "picture.jpg",
@@ -100,7 +101,9 @@ def _otherwise(kind: Kind, parts: Parts, folder: Path) -> _Snippet | None:
     if kind == Kind.SPEECH:
         return ("openvino_ctc", {}) if architecture.endswith("ForCTC") and has_processor(folder) else None
     if kind == Kind.EMBEDDER:
-        return "openvino_embedder", _pooling_by_hand(pooling_in(folder), model, folder)
+        pooling = pooling_in(folder)
+        is_whole = _pools_itself(model) or not _needing_torch(pooling, folder)
+        return ("openvino_embedder", _pooling_by_hand(pooling, model, folder)) if is_whole else None
     if kind == Kind.CHAT or ({"encoder", "decoder"} <= parts.keys() and "input_ids" in input_names(parts["encoder"])):
         has_a_cache = any(
             each.get_variables() or "past_key_values" in str(input_names(each)) for each in parts.values()
@@ -119,10 +122,11 @@ def _otherwise(kind: Kind, parts: Parts, folder: Path) -> _Snippet | None:
 def _pooling_by_hand(pooling: Pooling, model: ov.Model, folder: Path) -> dict[str, str]:
     pooled = [_POOLED[mode] for mode in pooling.modes]
     lines = ["states = outputs[0]", f"vectors = {f'np.hstack([{_listed(pooled)}])' if pooled[1:] else pooled[0]}"]
-    lines += [f"# Apply the layer {_literal(name)} of the original to the vectors here." for name in pooling.left_out]
+    lines += [line for name in pooling.left_out for line in _dense_layer(folder, name) or ()]
     lines += ["vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)"] * pooling.normalize
     limit = pooling.max_tokens or most_tokens_in(folder)
     return {
+        "imports": "from safetensors.numpy import load_file\n" * bool(pooling.left_out),
         "query": _literal(pooling.prompts.get("query", "") + _QUERY),
         "passages": _listed([_literal(pooling.passage_prompt + text) for text in _PASSAGES]),
         "limit": f", max_length={limit}" if limit else "",
@@ -130,14 +134,26 @@ def _pooling_by_hand(pooling: Pooling, model: ov.Model, folder: Path) -> dict[st
     }
 
 
+def _dense_layer(folder: Path, name: str) -> list[str] | None:
+    """The lines that apply it. None for a module of another kind, or one whose weights only Torch reads."""
+    config, weights = read_config(folder / name / "config.json"), f"{name}/model.safetensors"
+    activation = _ACTIVATED.get(str(config.get("activation_function")).rpartition(".")[2])
+    if activation is None or config.get("use_residual") or not (folder / weights).is_file():
+        return None
+    product = 'vectors @ layer["linear.weight"].T + layer.get("linear.bias", 0)'
+    return [f"layer = load_file({_literal(weights)})", f"vectors = {activation.format(product)}"]
+
+
+def _needing_torch(pooling: Pooling, folder: Path) -> list[str]:
+    return [name for name in pooling.left_out if _dense_layer(folder, name) is None]
+
+
 def _on_pooling(parts: Parts, folder: Path) -> tuple[str, ...]:
     pooling = pooling_in(folder)
     if any(map(_pools_itself, parts.values())):
         return ()
-    if pooling.left_out:
-        return (
-            f"The vectors are right only after the original's {' and '.join(pooling.left_out)}, which is not here.",
-        )
+    if names := " and ".join(_needing_torch(pooling, folder)):
+        return (f'For vectors, load it in sentence-transformers with backend="openvino", which applies {names}.',)
     guess = f"The model's files do not say how it pools, so the code assumes {pooling.modes[0]} pooling."
     return () if pooling.is_stated else (guess,)
 

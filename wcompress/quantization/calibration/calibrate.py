@@ -182,7 +182,9 @@ class Calibration:
     def _reads_rows(self) -> bool:
         return self._observing.reads_rows(self._target)
 
-    def outputs(self, model: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
+    def outputs(
+        self, model: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool
+    ) -> list[Judged]:
         """What is judged of the model, or of what it has become, for each batch."""
         return self._observing.judged_outputs(model, inputs, after_step, tries_cache)
 

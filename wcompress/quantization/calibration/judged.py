@@ -102,7 +102,9 @@ def judged_outputs(
         return _of_answers(model, batches, inputs.answers, after_step, tries_cache)
     outputs = [own[0] for own in outputs_for_few_tokens(model, batches, after_step)]
     if tries_cache:
-        return [Judged(own[:-1], mask, True, with_cache_in_bytes=own[-1]) for own, mask in zip(outputs, masks, strict=True)]
+        return [
+            Judged(own[:-1], mask, True, with_cache_in_bytes=own[-1]) for own, mask in zip(outputs, masks, strict=True)
+        ]
     classes = Classes.NO if predicts_tokens else classes_in(model, model.output(0))
     return [Judged(own, mask, predicts_tokens, classes) for own, mask in zip(outputs, masks, strict=True)]
 
@@ -126,7 +128,7 @@ def _of_answers(
     """One for each sequence. The head runs only on the positions that are judged."""
     split, found = split_at_head(decoder), []
     outputs = outputs_for_few_tokens(split.body, batches, after_step)
-    spans = [[*own, *own[:1] * has_first_again] for own in answers[: len(batches)]]
+    spans = [[*own, own[0]] if has_first_again else list(own) for own in answers[: len(batches)]]
     rows = [own[0][row, span] for own, its in zip(outputs, spans, strict=True) for row, span in enumerate(its)]
     if split.head is not None:
         ((logits,),) = outputs_for_few_tokens(split.head, [{port_name(split.head.input()): np.concatenate(rows)[None]}])
@@ -135,5 +137,8 @@ def _of_answers(
     for own in spans:
         first, *others = islice(rest, len(own))
         again = others.pop() if has_first_again else None
-        found += [Judged(first[None], None, True, with_cache_in_bytes=again), *(Judged(x[None], None, True) for x in others)]
+        found += [
+            Judged(first[None], None, True, with_cache_in_bytes=again),
+            *(Judged(x[None], None, True) for x in others),
+        ]
     return found

@@ -74,7 +74,9 @@ def chat_inputs(target: Target, chats: Data, tokenizer: object, count: int, leng
     return Inputs(f"the answers in {chats.name}", {"": batches}, answers=answers) if chosen else None
 
 
-def judged_outputs(target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
+def judged_outputs(
+    target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool
+) -> list[Judged]:
     assert isinstance(target, ModuleTarget)
     found, generates = [], can_generate(target.model)
     for index, item in enumerate(inputs.batches[""]):

@@ -146,7 +146,9 @@ class Observing(Protocol):
     def reads_text(self, target: Target, tokenizer: object) -> bool:
         """Whether it takes tokens, and has a tokenizer to make them."""
 
-    def judged_outputs(self, target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool) -> list[Judged]:
+    def judged_outputs(
+        self, target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool
+    ) -> list[Judged]:
         """In as little memory as calibration takes. `after_step` is told each step's share of the work."""
 
     def gives_logits(self, target: Target, inputs: Inputs) -> bool: ...

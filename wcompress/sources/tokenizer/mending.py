@@ -76,11 +76,10 @@ def _of_sentencepiece(folder: Path, reference: Reference, named: Mapping[str, st
     whole = {each.piece: False for each in model.pieces if each.type == _USER_DEFINED and SPACE not in each.piece}
     stated = {token["content"]: token for token in added_tokens(folder).values()}
     matching = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
+    specials = whole | dict(reference.added) | dict.fromkeys([unknown, *named.values()], True)
     added = [
         {**matching, **stated.get(text, {}), "id": reference.vocabulary[text], "content": text, "special": is_special}
-        for text, is_special in (
-            whole | dict(reference.added) | dict.fromkeys([unknown, *named.values()], True)
-        ).items()
+        for text, is_special in specials.items()
         if text in reference.vocabulary
     ]
     return {"version": "1.0", "added_tokens": sorted(added, key=lambda token: token["id"]), **steps}

@@ -85,9 +85,8 @@ def _of_tokenizers(folder: Path) -> Reference:
     specials = special_texts(folder)
     for _, token in sorted(added_tokens(folder).items()):
         if token["content"] not in known:
-            matching = {"special": token["content"] in specials} | {
-                key: token[key] for key in _MATCHING if key in token
-            }
+            matching = {"special": token["content"] in specials}
+            matching |= {key: token[key] for key in _MATCHING if key in token}
             tokenizer.add_tokens([AddedToken(token["content"], **matching)])
             known.add(token["content"])
     tokenizer.add_special_tokens([text for text in specials if text not in known])
