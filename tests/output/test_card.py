@@ -12,12 +12,13 @@ import openvino as ov
 import pytest
 import transformers
 import yaml
+from safetensors.numpy import save_file
 
 from wcompress import compress_checkpoint
 from wcompress.data.media import made_up_images
 from wcompress.output.card import loading
 
-from ..graphs import stack
+from ..graphs import gaussian, stack
 from ..running.test_run import EMBEDDER, RERANKER, SPOKEN, reference_vectors
 
 TEXTS = ["What do cats eat?", "Cats eat fish and mice.", "Taxes are due in April."]
@@ -95,6 +96,21 @@ def test_the_snippet_pools_as_the_model_does(after_snippet, exported, tmp_path, 
         file.write_text(json.dumps({"pooling_mode_mean_sqrt_len_tokens": True}))
     vectors = after_snippet(tmp_path / "in", snippet)["vectors"][-2:]
     assert np.einsum("tw,tw->t", vectors, reference_vectors(TEXTS[1:])).min() > 0.995
+
+
+@pytest.mark.hub
+def test_the_snippet_applies_a_dense_layer(after_snippet, exported, tmp_path):
+    source, weight, bias = tmp_path / "in", gaussian(32, 384), gaussian(32) / 4
+    shutil.copytree(exported(EMBEDDER), source)
+    modules = json.loads((source / "modules.json").read_text())[:2]
+    modules += [{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]
+    (source / "modules.json").write_text(json.dumps(modules))
+    (source / "2_Dense").mkdir()
+    (source / "2_Dense/config.json").write_text('{"activation_function": "torch.nn.modules.activation.Tanh"}')
+    save_file({"linear.weight": weight / 8, "linear.bias": bias}, source / "2_Dense/model.safetensors")
+    found = after_snippet(source, "openvino_embedder")
+    pooled = (found["states"] * found["mask"]).sum(1) / found["mask"].sum(1)
+    np.testing.assert_allclose(found["vectors"], np.tanh(pooled @ weight.T / 8 + bias), atol=1e-5)
 
 
 @pytest.mark.hub

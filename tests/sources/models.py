@@ -17,10 +17,10 @@ IDS = np.arange(10, 30)[None]
 ADAPTED = "model.layers.0.self_attn.v_proj"
 
 
-def llama(folder, seed=0, dtype=torch.float32, **saving):
+def llama(folder, seed=0, dtype=torch.float32, layers=1, **saving):
     """It has no tokenizer. Gives the model."""
     torch.manual_seed(seed)
-    model = hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT | {"num_hidden_layers": 1})).to(dtype).eval()
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT | {"num_hidden_layers": layers})).to(dtype).eval()
     model.save_pretrained(folder, **saving)
     return model
 

@@ -219,3 +219,21 @@ def test_a_damaged_or_foreign_file(tmp_path, refusal, damage, cause):
     file = tmp_path / "MODEL.GGUF"
     file.write_bytes(damage((FILES / "qwen3.gguf").read_bytes()))
     assert cause in refusal(file)
+
+
+def test_keys_of_parts_that_have_no_tensors_change_nothing(tmp_path):
+    """As Gemma 3 and the dense Granite 4 are published."""
+    absent = {"vision.block_count": 27, "mm.tokens_per_image": 256, "ssm.state_size": 256, "expert_count": 0}
+    fields = {f"llama.{key}": value for key, value in (absent | {"attention.head_count_kv": [HEADS]}).items()}
+    as_floats(write_llama(tmp_path / "a.gguf"), tmp_path / "plain")
+    as_floats(write_llama(tmp_path / "b.gguf", fields=fields), tmp_path / "published")
+    np.testing.assert_array_equal(logits_of(tmp_path / "published", TOKENS), logits_of(tmp_path / "plain", TOKENS))
+
+
+def test_the_end_of_a_turn_stops_generation_though_it_is_typed_as_text(tmp_path):
+    tokens = [*WORDS["tokens"][:2], "<|turn_over|>", *WORDS["tokens"][3:]]
+    fields = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": [3] * 2 + [1] * (len(tokens) - 2)}
+    fields["tokenizer.chat_template"] = "{% for m in messages %}{{ m.content }}<|turn_over|>{% endfor %}"
+    output = compress_checkpoint(write_llama(tmp_path / "a.gguf", fields=fields), tmp_path / "out").output
+    assert 2 in genai.GenerationConfig(str(output / "generation_config.json")).stop_token_ids
+    assert genai.Tokenizer(output).encode("<|turn_over|>", add_special_tokens=False).input_ids.data.tolist() == [[2]]
