@@ -2,7 +2,7 @@ site_name: wcompress
 site_description: Weight compression for OpenVINO, with a report of what it cost
 use_directory_urls: false  # the pages then open from the disk too
 hooks: [docs/hooks.py]
-watch: [README.md, CONTRIBUTING.md, wcompress, primitives]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, wcompress, primitives]
 exclude_docs: |
   *.py
   __pycache__/
@@ -59,12 +59,14 @@ nav:
       - Tutorial: tutorial.md
       - Recipes: recipes.md
       - Platforms: platforms.md
+      - Changelog: CHANGELOG.md
       - Moving from NNCF: from-nncf.md
   - Compressing weights:
       - Compressing a model: compressing.md
       - Sources: sources.md
       - From Hugging Face: hub.md
       - Quantized checkpoints and adapters: checkpoints.md
+      - Tokenizers: tokenizers.md
       - Outputs: outputs.md
       - Formats: formats.md
       - Effort and calibration: effort.md

@@ -13,7 +13,7 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 _ROOT = Path(__file__).parents[1]
-_FROM_THE_ROOT = ("README.md", "CONTRIBUTING.md", "LICENSE")
+_FROM_THE_ROOT = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE")
 _RELATIVE_LINK = re.compile(r"(?<=\]\()[\w.][\w./-]*(?=[#)])")
 _STAGE = tempfile.TemporaryDirectory(prefix="wcompress-manual-")
 

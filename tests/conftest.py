@@ -11,6 +11,9 @@ from hypothesis import HealthCheck, settings
 if (WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     os.sched_setaffinity(0, cores[int(WORKER.removeprefix("gw")) :: workers] or cores)
+    # With AMX, OpenVINO's fused feed-forward block divides its work by half its threads, and dies with one.
+    if len(os.sched_getaffinity(0)) < 2:
+        os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16")
 
 # OpenVINO and NNCF report their use unless told not to.
 os.environ["NNCF_CI"] = "1"

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC_MODULES = ("wcompress", "wcompress.primitives", "wcompress.primitives.codecs", "wcompress.primitives.coders")
 TINY_MODULES = ("__main__", "version")
 
