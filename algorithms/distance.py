@@ -1,6 +1,7 @@
 """How far a model's output has moved from the float model's."""
 
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,14 @@ from numpy.typing import NDArray
 from .divergence import softmax, token_divergences
 
 _ROWS = 16  # at a time, so that temporaries stay in the cache
+
+
+class Classes(IntEnum):
+    """Whether an output's last axis holds a score for each class."""
+
+    NO = 0
+    PERHAPS = 1  # it only has that shape
+    YES = 2
 
 
 class OutputDistance:

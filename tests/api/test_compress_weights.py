@@ -222,12 +222,15 @@ def test_the_summary_says_what_became_of_each_weight_and_why(capsys):
     assert capsys.readouterr() == ("", "")  # quiet off a terminal
 
 
-def test_the_cache_precision_mark_is_removed_and_the_rest_is_kept():
+def test_the_runtime_options_are_kept():
     model = stack()
     model.set_rt_info("f16", ["runtime_options", "KV_CACHE_PRECISION"])
     model.set_rt_info("8.0", ["runtime_options", "ACTIVATIONS_SCALE_FACTOR"])
     compress_weights(model)
-    assert model.get_rt_info("runtime_options").value == {"ACTIVATIONS_SCALE_FACTOR": "8.0"}
+    assert model.get_rt_info("runtime_options").value == {
+        "ACTIVATIONS_SCALE_FACTOR": "8.0",
+        "KV_CACHE_PRECISION": "f16",
+    }
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])

@@ -12,7 +12,8 @@ def predictions(kl, tokens=1000):
 
 
 def evaluation(**figures):
-    return Evaluation(**{"data": "data", "device": "CPU", "original_bytes": 2, "compressed_bytes": 1} | figures)
+    nothing = {"predictions": None, "outputs": (), "latency": (), "not_compared": ()}
+    return Evaluation("data", "CPU", 2, 1, **nothing | figures)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_the_worst_figure_decides(worse, said):
     ],
 )
 def test_a_classifier_is_judged_by_its_top_class(error, agreement, is_classifier, grade):
-    thorough = evaluation(outputs=(OutputError("logits", error, 0.9, 0.9, agreement, 100, is_classifier),))
+    thorough = evaluation(outputs=(OutputError("logits", error, 0.9, 0.9, agreement, 100, not is_classifier),))
     quick = Measurement("data", None, None, agreement, error, items=100, is_classifier=is_classifier)
     assert thorough.verdict().grade == quick.verdict.grade == grade
     assert "over 100 items" in next(findings(thorough))
@@ -52,7 +53,7 @@ def test_a_classifier_is_judged_by_its_top_class(error, agreement, is_classifier
         ({"outputs": (OutputError("states", 0.01, 1, 1, None, 1),)}, "1 item"),
         ({"word_errors": WordErrors(1, 5, None, 0.0)}, "5 words"),
         ({"ranking": Ranking(1, 3, 1.0, 1.0)}, "3 pairs"),
-        ({"retrieval": Retrieval("mean pooling", 2, 2, 1.0, 1.0, None, None)}, "2 items"),
+        ({"retrieval": Retrieval("mean pooling", 1.0, 1.0, 2, 2, None, None)}, "2 items"),
     ],
 )
 def test_too_few_items_give_no_grade(figures, rests_on):

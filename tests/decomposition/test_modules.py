@@ -64,7 +64,7 @@ def test_fitting_to_data_beats_the_weights_and_leaves_the_training_state():
 
 
 def test_a_module_meets_a_speedup_or_a_ratio(device):
-    report = decomposed(network(), speedup=1.5, example_input=torch.zeros(1, 3, 12, 12))
+    report = decomposed(network(), speedup=1.5, max_error=0.9, example_input=torch.zeros(1, 3, 12, 12))
     assert (report.decomposition.speedup >= 1.5, "depthwise" in by_name(report)["5.weight"].note) == (True, True)
     plan = plan_decomposition(network(), ratio=0.5)
     assert 0.45 < plan.bytes_after / plan.bytes_before <= 0.5

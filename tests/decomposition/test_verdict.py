@@ -49,8 +49,8 @@ def test_a_costly_speedup_is_refused_unless_its_error_is_accepted(device, data):
 
 
 def test_the_speedup_that_a_refusal_offers_can_be_had(device):
-    options = {"dataset": images(256), "max_error": 0.15}
-    with pytest.raises(WcompressError, match=r"Within `max_error` 0\.15, `speedup` [\d.]+ can be had") as raised:
+    options = {"dataset": images(256), "max_error": 0.02}
+    with pytest.raises(WcompressError, match=r"Within `max_error` 0\.02, `speedup` [\d.]+ can be had") as raised:
         decompose(residual_net(), speedup=4, **options)
     offered = float(re.search(r"`speedup` ([\d.]+) can be had", str(raised.value))[1])
-    assert decomposed(residual_net(), speedup=offered, **options).measurement.relative_error <= 0.15
+    assert decomposed(residual_net(), speedup=offered, **options).measurement.relative_error <= 0.02

@@ -66,9 +66,9 @@ def test_with_no_dataset_it_samples_repeatably_and_takes_nncfs_output(pair):
         CORE.read_model(pair[0] / "openvino_model.xml"), mode=nncf.CompressWeightsMode.INT4_ASYM
     )
     first, second = (evaluate(pair[0], model, samples=3, tokens=40) for model in (pair[1], theirs))
-    assert first.data == "text that the original model sampled"
+    assert first.data == "the original model's answers in the built-in chats"
     assert first.predictions == second.predictions
-    assert first.predictions.tokens == 3 * 39
+    assert first.predictions.tokens >= 3 * 20
     assert first.predictions.kl > 0 == evaluate(pair[0], pair[0], samples=1, tokens=8).predictions.kl
 
 

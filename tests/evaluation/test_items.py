@@ -45,8 +45,9 @@ def test_each_row_is_one_item_for_a_classifier(exported, tmp_path, name):
 
 
 def test_each_row_is_one_item_for_a_translator(exported):
-    (encoded,) = evaluate(exported("t5"), exported("t5"), dataset=ROWS[:5], quick=True).outputs
-    assert encoded.items == 5
+    folder = exported("t5")
+    five, one = (evaluate(folder, folder, dataset=ROWS[:count], quick=True).predictions for count in (5, 1))
+    assert five.tokens == 5 * one.tokens  # each gets an answer of its own
 
 
 @pytest.mark.hub
@@ -58,7 +59,10 @@ def test_a_sentiment_models_card_counts_its_sentences(exported, tmp_path):
     ]
     result = compress_checkpoint(source, tmp_path, "int4_asym", evaluate=True, eval_dataset=rows)
     assert "negligible: same top class 100% (48 of 48)" in (tmp_path / "README.md").read_text()
-    assert (result.report.measurement.is_classifier, result.report.measurement.items) == (True, 64)
+    assert (result.report.measurement.is_classifier, result.report.measurement.items) == (
+        True,
+        len(builtin_sentences().items),
+    )
 
 
 def test_a_chat_is_judged_on_its_answer_in_the_template(exported):

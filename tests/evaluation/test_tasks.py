@@ -85,7 +85,8 @@ def test_a_reranker_is_judged_by_its_order_and_calibrated_on_pairs(pair, tmp_pat
 
 def test_an_image_model_gets_its_top_class_speed_and_memory(pair, pictures):
     result = evaluate(*pair("vit"), dataset=pictures)
-    assert (result.kind, result.headline()) == ("image", f"same top class {result.outputs[0].top1_agreement:.0%}")
+    same = result.outputs[0].top1_agreement
+    assert (result.kind, result.headline()) == ("image", f"same top class {same:.0%} ({round(9 * same)} of 9)")
     for measured in (result.original_performance, result.compressed_performance):
         assert min(measured.items_per_second, measured.peak_memory_bytes - 30e6) > 0
 

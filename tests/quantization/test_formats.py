@@ -183,7 +183,7 @@ def test_a_codebook_may_be_a_list_or_a_tensor_of_any_type():
 
 
 @pytest.mark.parametrize("mode", ["int2_sym", "int2_asym", "int3_asym", "int4_asym", "int8_asym"])
-def test_the_runtime_computes_every_candidate_scheme_rightly_and_others_have_a_warning(mode):
+def test_the_runtime_computes_every_candidate_scheme_rightly_and_others_are_refused(mode):
     values, x = gaussian(64, 1536), gaussian(16, 1536)
     for size in (*CPU.candidate_sizes, -1):
         model = compress_weights(linear(values), mode, group_size=size, all_layers=True, effort="fast")
@@ -191,7 +191,7 @@ def test_the_runtime_computes_every_candidate_scheme_rightly_and_others_have_a_w
             relative_error(run(model, [x])[0], x @ primitives.compress_decompress(values, mode, group_size=size).T)
             < 2e-3
         )
-    with pytest.warns(WcompressWarning, match="wrong outputs for some weights in groups of 96|expands int3"):
+    with warnings.catch_warnings(action="ignore"), pytest.raises(WcompressError, match="groups of 96 on every CPU"):
         wcompress.plan_compression(linear(values), mode=mode, group_size=96, all_layers=True)
 
 

@@ -70,8 +70,8 @@ def test_it_says_why_nothing_was_measured(model, options, cause):
 def test_a_large_loss_names_what_has_not_been_tried():
     report = report_of(linear(gaussian(64, 128)), "int2_sym", dataset=items(16))
     assert report.measurement.verdict.advice == "To lose less, try --effort best or a larger size (--target-size)."
-    assert Verdict.of_kl(0.13, 0.82, ("dataset", "size")).advice is None
-    assert "try a dataset" in str(Verdict.of_kl(0.5, 0.6, ("dataset", "size")))
+    assert Verdict.worst_of([Verdict.of_kl(0.13, 0.82)], ("dataset", "size")).advice is None
+    assert "try a dataset" in str(Verdict.worst_of([Verdict.of_kl(0.5, 0.6)], ("dataset", "size")))
 
 
 def test_a_result_that_gives_nan_is_warned_of(monkeypatch):

@@ -48,7 +48,9 @@ def refusal(source, out, **options):
 def test_an_older_export_does_not_win_over_a_checkpoint(source, out, tmp_path):
     old = llama(tmp_path / "old", seed=1)
     model = llama(source)
-    for file in compress_checkpoint(tmp_path / "old", tmp_path / "ir").output.glob("openvino_model.*"):
+    for file in compress_checkpoint(tmp_path / "old", tmp_path / "ir", weight_format="fp16").output.glob(
+        "openvino_model.*"
+    ):
         made_old(shutil.copy(file, source))
     assert "model.safetensors beside it is newer" in refusal(source, out)
     assert error_of(compress_checkpoint(source, out, exporter="direct").output, model) < 0.02

@@ -142,7 +142,7 @@ def test_an_ir_of_another_tokenizer_is_made_anew(source):
     newer.add_tokens(["<lookup>"])
     newer.save_pretrained(source)
     assert "made anew" in prepared(source, rows=600, has_ir=True).notes[0]
-    assert in_genai(source, "<lookup>") == [512]
+    assert in_genai(source, "<lookup>") == [len(newer) - 1]
 
 
 def test_a_mismatch_that_cannot_be_mended_is_refused(source, monkeypatch):
@@ -160,13 +160,13 @@ def test_a_token_needs_a_row_if_text_or_the_template_gives_it(source, is_special
     tokenizer.add_tokens(["<lookup>"], special_tokens=is_special)
     tokenizer.chat_template += template
     tokenizer.save_pretrained(source)
-    refusal = prepared(source).refusal
-    assert refusal is None if fits else "512 rows, and none for the tokens '<lookup>'" in refusal
+    refusal = prepared(source, rows=len(tokenizer) - 1).refusal
+    assert refusal is None if fits else "rows, and none for the tokens '<lookup>'" in refusal
 
 
 def test_a_tokenizer_that_does_not_fit_ends_the_run(source, tmp_path):
     tokenizer = small_tokenizer()
-    tokenizer.add_tokens(["lookup"])
+    tokenizer.add_tokens([f"word{number}" for number in range(100)])
     tokenizer.save_pretrained(source)
     with pytest.raises(WcompressError, match="The tokenizer does not fit the model"):
         compress_checkpoint(source, tmp_path / "out")

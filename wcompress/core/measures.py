@@ -45,7 +45,7 @@ class OutputError:
     lowest_cosine_similarity: float
     top1_agreement: float | None  # for logits
     items: int | None = None  # the examples, or with `top1_agreement` the places that have a class
-    is_classifier: bool = True  # False where only the output's shape suggests that it gives classes
+    classes_are_guessed: bool = False  # only the output's shape suggests that it gives classes
 
     def verdicts(self, on_pictures: bool, is_made_up: bool) -> list[Verdict]:
         """The class of a made-up input says nothing."""
@@ -53,7 +53,7 @@ class OutputError:
             figures = f"cosine of the features {self.cosine_similarity:.4f}"
             return [_by_cosine(figures, self.cosine_similarity, self.items)]
         agreement = None if is_made_up else self.top1_agreement
-        return verdicts_on_an_output(self.relative_error, agreement, self.items, self.is_classifier)
+        return verdicts_on_an_output(self.relative_error, agreement, self.items, not self.classes_are_guessed)
 
 
 @dataclass(frozen=True)

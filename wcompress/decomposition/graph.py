@@ -9,6 +9,7 @@ import openvino as ov
 import openvino.opset13 as opset
 from numpy.typing import NDArray
 
+from ..algorithms.distance import Classes
 from ..algorithms.sensitivity import signs
 from ..algorithms.stats import Matrix
 from ..algorithms.windows import Window
@@ -20,7 +21,7 @@ from ..frameworks.openvino.discover import Anchor, discover
 from ..frameworks.openvino.target import GraphTarget
 from ..frameworks.optimum import OptimumTarget
 from ..ir.editor import editing
-from ..ir.kinds import Classes, classes_in
+from ..ir.kinds import classes_in
 from ..ir.nodes import consumers, key_of, reachable, window_of
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape

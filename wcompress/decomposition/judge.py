@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ..algorithms.distance import Classes
 from ..algorithms.stats import Matrix
 from ..core.verdict import CHANGED_CLASSES, ERROR_LIMITS, LEAST_DECISIONS, Measurement
 from ..data.media import Feeds
-from ..ir.kinds import Classes
 from ..primitives.errors import WcompressError
 from .network import Chosen, Network
 

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..algorithms.distance import Classes
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors
 from ..algorithms.windows import Window
@@ -26,7 +27,6 @@ from ..frameworks.torch.calls import classes_of
 from ..frameworks.torch.hooks import CallWatcher, SeenEnoughError, watching
 from ..frameworks.torch.target import ModuleTarget
 from ..ir.files import last_line
-from ..ir.kinds import Classes
 from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape

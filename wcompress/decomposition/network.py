@@ -10,6 +10,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from ..algorithms.distance import Classes
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors
 from ..algorithms.windows import Window
@@ -17,7 +18,6 @@ from ..core.target import Target
 from ..core.weight import Role, WeightInfo
 from ..data.dataset import Data
 from ..data.media import Feeds
-from ..ir.kinds import Classes
 from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from ..primitives.layout import Shape

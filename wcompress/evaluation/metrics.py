@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..algorithms.distance import Classes
 from ..algorithms.divergence import softmax, token_divergences
 from ..core.measures import OutputError, Predictions
-from ..ir.kinds import Classes
 from ..primitives.errors import WcompressError
 
 _BINS = np.geomspace(1e-12, 1e3, 6000)  # neighbours differ by 0.6%
@@ -122,8 +122,8 @@ class Distance:
         cosine, lowest = self._cosines / self._examples, self._lowest
         if self._is_one_number:  # whose own cosine is always 1 or -1
             cosine = lowest = _cosine(*self._sums.tolist())
-        is_sure = self._classes != Classes.PERHAPS
-        return OutputError(self._name, relative, cosine, lowest, top1, self._rows or self._items, is_sure)
+        is_guessed = self._classes == Classes.PERHAPS
+        return OutputError(self._name, relative, cosine, lowest, top1, self._rows or self._items, is_guessed)
 
 
 def rank_correlation(scores: NDArray[Any], others: NDArray[Any]) -> float:

@@ -6,13 +6,15 @@ as it compiles, so they cost nothing.
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
+from numpy.typing import NDArray
 
 from .editor import Editor
-from .nodes import FLOAT_NAMES, producers, type_name
+from .nodes import FLOAT_NAMES, producers, reachable, type_name
 
 PREFIX = "wcompress_guard"
 BIT_ORDER, ADAPTERS = f"{PREFIX}/bit_order", f"{PREFIX}/adapters"
@@ -32,16 +34,25 @@ def is_of_a_guard(node: ov.Node) -> bool:
 
 
 def guard_bit_order(editor: Editor, model: ov.Model) -> None:
+    if not has_guard(model, BIT_ORDER):
+        _attach(editor, model, _zero_in_this_bit_order(), BIT_ORDER)
+
+
+def bit_order_constants() -> list[NDArray[Any]]:
+    """What that guard adds to the weights' file."""
+    nodes = reachable([_zero_in_this_bit_order()], producers).values()
+    return [node.data.copy() for node in nodes if node.get_type_name() == "Constant"]
+
+
+def _zero_in_this_bit_order() -> ov.Node:
     """A runtime that reads u3 in another order finds fewer matches, and cannot give them their shape."""
-    if has_guard(model, BIT_ORDER):
-        return
     nodes = _Named(BIT_ORDER)
     codes = nodes(opset.convert(nodes(ov.op.Constant(ov.Type.u3, ov.Shape([8]), _CODES)), "i32"))
     are_equal = nodes(opset.convert(nodes(opset.equal(codes, nodes.whole(_CODES))), "i32"))
     counted = opset.multiply(are_equal, nodes.whole([1]), name=_COUNTED)
     matches = opset.non_zero(counted, "i32", name=f"{BIT_ORDER}/{_OTHER_ORDER}")
     places = nodes(opset.reshape(matches, nodes.whole([8]), False))
-    _attach(editor, model, nodes(opset.reduce_min(places, nodes.whole([0]), False)), BIT_ORDER)
+    return nodes(opset.reduce_min(places, nodes.whole([0]), False))
 
 
 def is_refusal_of_the_bit_order(error: Exception) -> bool:

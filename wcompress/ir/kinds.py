@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from pathlib import Path
 
 import openvino as ov
 
+from ..algorithms.distance import Classes
 from ..system.text import read_config
 
 TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
@@ -42,14 +43,6 @@ def kind_of(parts: Mapping[str, ov.Model], folder: Path | None = None) -> Kind:
         return _kind_on_text(model, architecture)
     takes_a_picture = "pixel_values" in inputs or (len(model.inputs) == 1 and _is_a_picture(model.input(0)))
     return Kind.IMAGE if takes_a_picture else Kind.OTHER
-
-
-class Classes(IntEnum):
-    """Whether an output's last axis holds a score for each class."""
-
-    NO = 0
-    PERHAPS = 1  # it only has that shape
-    YES = 2
 
 
 def classes_in(model: ov.Model, port: ov.Output) -> Classes:

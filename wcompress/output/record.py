@@ -22,7 +22,10 @@ FORMAT = "wcompress record"
 VERSION = 1
 MAX_BYTES = 128_000_000  # a few hundred thousand weights
 # These are left out when they are empty.
-_OPTIONAL = ("ranks", "decomposition", "notes", "export", "measurement", "reference", "items", "cache_precision")
+_OPTIONAL = (
+    *("ranks", "decomposition", "notes", "export", "measurement", "reference"),
+    *("tokens", "items", "classes_are_guessed", "cache_precision"),
+)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def _task_card(evaluation: Evaluation) -> Markup | None:
     if not evaluation.outputs:
         return None
     for each in evaluation.outputs:
-        if each.is_classifier and each.top1_agreement is not None and not evaluation.data_is_made_up:
+        if each.top1_agreement is not None and not (each.classes_are_guessed or evaluation.data_is_made_up):
             amount = f"of {each.items:,} items" if each.items else f"in {each.name}"
             return _card("Same top class", f"{each.top1_agreement:.1%}", amount)
     worst = max(evaluation.outputs, key=lambda output: output.relative_error)

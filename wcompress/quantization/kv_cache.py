@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ..core.verdict import Measurement
-from ..ir.kv_cache import BYTES, FLOAT
 
 # 8 bits may add this KL divergence, or this share of what the weights cost if that is more.
 _MOST_KL, _MOST_SHARE = 0.002, 0.05
@@ -21,4 +20,4 @@ def with_the_cache(measurement: Measurement, in_bytes: bool) -> Measurement:
     if measurement.kl is None or measurement.cache_kl is None:
         return measurement
     kl = measurement.kl + measurement.cache_kl if in_bytes else measurement.kl
-    return replace(measurement, kl=kl, cache_precision=BYTES if in_bytes else FLOAT)
+    return replace(measurement, kl=kl, cache_precision="u8" if in_bytes else "f16")

@@ -10,12 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.distance import OutputDistance, mean_distance
+from ..algorithms.distance import Classes, OutputDistance, mean_distance
 from ..core.report import Check
 from ..core.solution import WeightStore
 from ..core.target import Target
 from ..core.verdict import Measurement
-from ..ir.kinds import Classes
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.parallel import in_the_background
 from ..system.terminal import progress

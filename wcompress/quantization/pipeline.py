@@ -177,6 +177,8 @@ class CompressionJob:
     def plan(self) -> Plan:
         """Under a budget it rests on estimates, which `run` checks and may then depart from."""
         choices = self._choices()
+        dq_size = dq_group_size_for(schemes_of(choices).values(), self._recipe.dq_group_size)
+        self._target.check_runtime(schemes_of(choices), self._recipe.hardware, dq_size)
         weights = tuple(WeightRecord.of(weight, choice) for weight, choice in choices.items())
         return Plan(weights, self._target.other_bytes(schemes_of(choices)))
 

@@ -230,7 +230,7 @@ def test_keys_of_parts_that_have_no_tensors_change_nothing(tmp_path):
     np.testing.assert_array_equal(logits_of(tmp_path / "published", TOKENS), logits_of(tmp_path / "plain", TOKENS))
 
 
-def test_the_end_of_a_turn_stops_generation_though_it_is_typed_as_text(tmp_path):
+def test_the_end_of_a_turn_stops_generation_though_it_is_typed_as_text(with_tokenizer, tmp_path):
     tokens = [*WORDS["tokens"][:2], "<|turn_over|>", *WORDS["tokens"][3:]]
     fields = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": [3] * 2 + [1] * (len(tokens) - 2)}
     fields["tokenizer.chat_template"] = "{% for m in messages %}{{ m.content }}<|turn_over|>{% endfor %}"

@@ -251,3 +251,19 @@ def test_codes_are_never_taken_for_floats(tmp_path, refusal, name):
     model = Model(name, tmp_path)
     model.settings = None
     assert "which no quantization_config explains" in refusal(model.written())
+
+
+@pytest.mark.parametrize(
+    ("name", "packing"),
+    [("gptq-4", "auto_round:auto_gptq"), ("gptq-v2-4-asym", "auto_round"), ("awq", "auto_round:auto_awq")],
+)
+def test_auto_rounds_config_names_the_packing(tmp_path, name, packing):
+    model = Model(name, tmp_path)
+    model.settings = {
+        "quant_method": "auto-round",
+        "bits": 4,
+        "group_size": 32,
+        "packing_format": packing,
+        "iters": 200,
+    }
+    model.check_values(as_floats(model.written(), tmp_path / "out").output)

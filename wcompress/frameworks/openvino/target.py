@@ -19,6 +19,7 @@ from ...ir import kv_cache, three_bits
 from ...ir.deferred import STORED, Deferred, stored_values
 from ...ir.editor import Editor, editing
 from ...ir.finite import check_values
+from ...ir.guards import bit_order_constants
 from ...ir.nodes import all_nodes, bytes_of, consumers, producers, reachable
 from ...primitives.formats import Format, Scheme
 from ...primitives.quantized import Quantized
@@ -170,6 +171,8 @@ class GraphTarget:
             arrays += emit.shape_constants(
                 self._anchors[weight], schemes[weight].format, weight.layout(schemes[weight])
             )
+        if any(schemes[weight].format.bits == 3 for weight in weights if weight in schemes):
+            arrays += bit_order_constants()
         deferred = sum(node.get_byte_size() for key, node in live if isinstance(node, Deferred) and key not in counted)
         return deferred + sum(map(len, {array.tobytes() for array in arrays}))  # equal constants are stored once
 
@@ -216,6 +219,10 @@ class GraphTarget:
                 editor.move(port, source)
             if solution.store is not None:
                 solution.store.release()
+        for part, model in self.parts.items():
+            guard_against_other_adapters(editor, model, transforms.get(part, []))
+            if any(each.format.bits == 3 for weight, each in solution.weights.items() if weight.part == part):
+                three_bits.mark_order(editor, model)
         return transforms
 
     @contextmanager
@@ -229,7 +236,6 @@ class GraphTarget:
                 weights = [weight for info, weight in zip(self.weights, outcome, strict=True) if info.part == part]
                 if any(weight.is_changed for weight in weights):
                     add_transforms(editor, model, transforms.get(part, []))
-                    guard_against_other_adapters(editor, model, transforms.get(part, []))
                     describe(editor, model, weights, effort, solution.dq_group_size)
             yield notes_on(solution, outcome)
         self.store, self._editor = solution.store, None

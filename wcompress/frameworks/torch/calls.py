@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from ...ir.kinds import Classes
+from ...algorithms.distance import Classes
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from .target import ModuleTarget

@@ -8,13 +8,14 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from ...algorithms.distance import Classes
 from ...core.target import Target
 from ...data.dataset import Data
 from ...data.held_chats import Answered, answered, as_one_batch
 from ...data.media import Feeds
 from ...frameworks.openvino.target import GraphTarget
 from ...ir import kv_cache
-from ...ir.kinds import Classes, classes_in
+from ...ir.kinds import classes_in
 from ...runtime import examples
 from ...runtime.feeds import takes_any, token_input
 from ...runtime.head import split_at_head

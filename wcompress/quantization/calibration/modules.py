@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from ...algorithms.distance import Mean, OutputDistance, mean_distance
+from ...algorithms.distance import Classes, Mean, OutputDistance, mean_distance
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data
@@ -21,7 +21,6 @@ from ...data.variety import warn_if_alike
 from ...execution.recall import Recall
 from ...frameworks.torch.calls import can_generate, classes_of, inference, main_output, mask_of, token_names
 from ...frameworks.torch.target import ModuleTarget
-from ...ir.kinds import Classes
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from ...runtime.sampling import Logits

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from ...algorithms.distance import Mean
+from ...algorithms.distance import Classes, Mean
 from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
@@ -15,7 +15,6 @@ from ...core.weight import WeightInfo
 from ...data.dataset import Data
 from ...execution.recall import Recall
 from ...execution.spill import Activations, Spill
-from ...ir.kinds import Classes
 from .probes import PROBE_ROWS
 from .text import CalibrationSize
 
