@@ -4,14 +4,14 @@ import numpy as np
 import openvino as ov
 import pytest
 
-from wcompress import WcompressWarning, compress_checkpoint, compress_weights, evaluate
+from wcompress import WcompressError, compress_checkpoint, compress_weights, evaluate
 from wcompress.core.verdict import Verdict
 from wcompress.data.tokens import builtin_passages
 from wcompress.output.record import read_record
 from wcompress.quantization.calibration import graph
 from wcompress.quantization.calibration.calibrate import Calibration
 
-from ..graphs import gaussian, linear, relative_error, run, stack
+from ..graphs import fingerprint, gaussian, linear, relative_error, run, stack
 
 
 def report_of(model, mode="int4_asym", **options):
@@ -74,7 +74,7 @@ def test_a_large_loss_names_what_has_not_been_tried():
     assert "try a dataset" in str(Verdict.worst_of([Verdict.of_kl(0.5, 0.6)], ("dataset", "size")))
 
 
-def test_a_result_that_gives_nan_is_warned_of(monkeypatch):
+def test_a_result_that_gives_nan_is_refused(monkeypatch):
     outputs = Calibration.outputs
 
     def spoiled(self, model, *arguments):
@@ -84,8 +84,10 @@ def test_a_result_that_gives_nan_is_warned_of(monkeypatch):
         return found
 
     monkeypatch.setattr(Calibration, "outputs", spoiled)
-    with pytest.warns(WcompressWarning, match="The compressed model fails on held-out data: its output is not finite"):
-        assert report_of(linear(gaussian(64, 128)), dataset=items(16)).measurement.verdict is None
+    before = fingerprint(model := linear(gaussian(64, 128)))
+    with pytest.raises(WcompressError, match="The compressed model's output is not finite"):
+        report_of(model, dataset=items(16))
+    assert fingerprint(model) == before
 
 
 def test_a_torch_module_is_measured_too():

@@ -85,7 +85,10 @@ class QuickCheck:
             return Measurement(missing="the shape of the output depends on its values")
         distance, rows = mean_distance(pairs)
         if not math.isfinite(distance):
-            return _failed("its output is not finite, where the original's is")
+            raise WcompressError(
+                "The compressed model's output is not finite on held-out data, where the original's is. Choose a mode "
+                "with more bits, or a lower `effort`."
+            )
         same = sum(expected.agreement(actual) * expected.count for expected, actual in pairs) / rows
         if self._expected[0].is_logits:
             return Measurement(inputs.source, rows, distance, same, cache_kl=_cache_kl(outputs))
