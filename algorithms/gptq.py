@@ -27,16 +27,16 @@ _PANEL, _SMALL = 256, 2048
 
 
 @dataclass(frozen=True)
-class Curvature:
+class Hessian:
     """A regularized Hessian, in the order in which inputs are rounded."""
 
     order: NDArray[np.intp]
-    hessian: Matrix
+    matrix: Matrix
     feedback: Matrix  # strictly lower: how much of each earlier input's error an input takes on
     importance: Matrix  # in the inputs' own order: what an error costs once the later inputs have made up for it
 
     @classmethod
-    def of(cls, hessian: Matrix, tokens: int, shrink: float = _SHRINK) -> "Curvature | None":
+    def of(cls, hessian: Matrix, tokens: int, shrink: float = _SHRINK) -> "Hessian | None":
         """None if no damping makes it positive definite."""
         diagonal = hessian.diagonal().astype(np.float64)
         order = np.argsort(-diagonal, kind="stable")
@@ -63,14 +63,14 @@ class Curvature:
         own = factors[self.order]
         for start in range(0, len(own), _PANEL):
             rows = slice(start, start + _PANEL)
-            self.hessian[rows] /= np.outer(own[rows], own)
+            self.matrix[rows] /= np.outer(own[rows], own)
             self.feedback[rows] *= own[rows, None] / own
         self.importance[:] /= factors * factors
 
     @cached_property
-    def hessian_by_input(self) -> Matrix:
+    def by_input(self) -> Matrix:
         back = np.argsort(self.order)
-        return self.hessian.take(back, 0).take(back, 1)
+        return self.matrix.take(back, 0).take(back, 1)
 
     def solve(self, values: Matrix) -> Matrix:
         """`hessian^-1 @ values`, both in the inputs' own order, by substitution through the factors."""
@@ -115,9 +115,9 @@ def _factored_from_the_end(matrix: Matrix) -> Matrix:
     return lower
 
 
-def gptq(engine: Engine, weights: Matrix, curvature: Curvature, grid: Grid) -> tuple[Grid, Matrix]:
+def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid) -> tuple[Grid, Matrix]:
     """The grid with its scales refitted, and the levels less their zero points as `[groups, group size, outputs]`."""
-    order, hessian, back = curvature.order, curvature.hessian, np.argsort(curvature.order)
+    order, back = hessian.order, np.argsort(hessian.order)
     wanted, groups = weights[order], order // (len(order) // len(grid.scale))
     steps, errors = np.empty_like(wanted), np.zeros_like(wanted)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(order), _BLOCK)]
@@ -132,15 +132,19 @@ def gptq(engine: Engine, weights: Matrix, curvature: Curvature, grid: Grid) -> t
     def descend() -> None:
         """Coordinate descent: each input again, now that all the others are known."""
         for block in blocks:
-            diagonal = hessian.diagonal()[block, None]
-            sweep(block, hessian[block, block] / diagonal, hessian[block] @ errors / diagonal - errors[block])
+            diagonal = hessian.matrix.diagonal()[block, None]
+            sweep(
+                block,
+                hessian.matrix[block, block] / diagonal,
+                hessian.matrix[block] @ errors / diagonal - errors[block],
+            )
 
     for block in blocks:
-        feedback = curvature.feedback[block]
+        feedback = hessian.feedback[block]
         sweep(block, feedback[:, block], feedback[:, : block.start] @ errors[: block.start])
     descend()
     if grid.format.scale_type == "f16":  # the others are too coarse
-        _refit(grid, back.reshape(len(grid.scale), -1), hessian, steps, errors)
+        _refit(grid, back.reshape(len(grid.scale), -1), hessian.matrix, steps, errors)
         descend()
     return grid, steps[back].reshape(len(grid.scale), -1, steps.shape[1])
 

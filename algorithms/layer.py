@@ -14,12 +14,12 @@ from ..primitives.matmul import product
 from ..primitives.quantized import Quantized
 from ..primitives.tables import learn_table
 from .balance import balancing_factors
-from .gptq import Curvature, gptq
+from .gptq import Hessian, gptq
 from .grid import Grid, transposed
 from .low_rank import Adapter, fit_adapter
 from .stats import Matrix, Stats
 from .trial import TRIAL_ROWS, Judge, Trial, nearest, relative, trial_rows, values_of
-from .two_sided import row_curvature, two_sided
+from .two_sided import output_hessian, two_sided
 
 _CORRECTION = 0.8  # of the step that is best for this layer alone
 _WORTH_A_MULTIPLY = 0.97  # share of the error left, below which balancing pays for a node of its own
@@ -60,7 +60,7 @@ def choose_factors(
     weights: Sequence[Matrix],
     schemes: Sequence[Scheme],
     stats: Stats | None,
-    curvature: Curvature | None,
+    hessian: Hessian | None,
     method: Method,
     is_free: bool,
     peak: float = 0.0,
@@ -69,7 +69,7 @@ def choose_factors(
 
     If these are only some of the rows, `peak` is the size of the largest value in all.
     """
-    pivots = curvature.importance if curvature else None
+    pivots = hessian.importance if hessian else None
     factors = balancing_factors(weights, stats, pivots, method.balances_fully)
     if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
         return None
@@ -91,14 +91,14 @@ def trial_error(
     engine: Engine, weights: Sequence[Matrix], schemes: Sequence[Scheme], stats: Stats, method: Method
 ) -> float:
     """An estimate of the output error that the method leaves, from a few rows of each weight."""
-    stats, curvature = stats.of_inputs(), curvature_of(stats)
-    factors = choose_factors(engine, weights, schemes, stats, curvature, method, True) if method.balance else None
-    if curvature is not None and factors is not None:
-        curvature.balance(factors)
+    stats, hessian = stats.of_inputs(), hessian_of(stats)
+    factors = choose_factors(engine, weights, schemes, stats, hessian, method, True) if method.balance else None
+    if hessian is not None and factors is not None:
+        hessian.balance(factors)
     judge, total = Judge(len(stats.energy), factors, stats), 0.0
     for weight, scheme in zip(weights, schemes, strict=True):
         rows = trial_rows(weight)
-        rounded = round_weight(engine, rows, scheme, factors, stats, curvature, replace(method, adapter_rank=0))
+        rounded = round_weight(engine, rows, scheme, factors, stats, hessian, replace(method, adapter_rank=0))
         total += judge.size(rows * judge.factors - rounded.values) * len(weight) / len(rows)
     return total
 
@@ -113,8 +113,8 @@ def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats:
     return replace(scheme, format=learn_table(scheme.format, groups, judge.importance.reshape(-1, size)))
 
 
-def curvature_of(stats: Stats) -> Curvature | None:
-    return None if stats.hessian is None else Curvature.of(stats.hessian, stats.tokens)
+def hessian_of(stats: Stats) -> Hessian | None:
+    return None if stats.hessian is None else Hessian.of(stats.hessian, stats.tokens)
 
 
 def round_weight(
@@ -123,18 +123,18 @@ def round_weight(
     scheme: Scheme,
     factors: Matrix | None,
     stats: Stats | None,
-    curvature: Curvature | None,
+    hessian: Hessian | None,
     method: Method,
 ) -> Rounded:
     """The `[outputs, inputs]` weight, of any float type, times `factors`. `stats` are those of this weight alone."""
     judge = Judge(weight.shape[1], factors, stats)
-    if method.search and curvature is None and not method.adapter_rank:
+    if method.search and hessian is None and not method.adapter_rank:
         # Unless a few rows show that the search harms, the weight takes one pass and is never widened.
         trial = Trial(engine, trial_rows(weight, TRIAL_ROWS // 2), judge)
         if (error := trial.error(scheme, searches=True)) < _TRIAL_NOISE * trial.error(scheme, searches=False):
             quantized = engine.search(weight, scheme.format, scheme.group_size, judge.importance, judge.factors)
             return Rounded(quantized, ("search",), error=(error, trial.energy))
-    return _best_of_all(engine, np.ascontiguousarray(weight, np.float32), scheme, judge, stats, curvature, method)
+    return _best_of_all(engine, np.ascontiguousarray(weight, np.float32), scheme, judge, stats, hessian, method)
 
 
 def _best_of_all(
@@ -143,13 +143,13 @@ def _best_of_all(
     scheme: Scheme,
     judge: Judge,
     stats: Stats | None,
-    curvature: Curvature | None,
+    hessian: Hessian | None,
     method: Method,
 ) -> Rounded:
     rows, shortfall = weight * judge.factors, stats.held_out.shortfalls.get(0) if stats else None
     best = Rounded(nearest(engine, rows, scheme, None))
-    across = row_curvature(stats.outputs[0]) if stats and curvature and 0 in stats.outputs else None
-    deciding = judge if across is None else Judge(len(judge.factors), judge.factors, stats, across.hessian_by_input)
+    across = output_hessian(stats.outputs[0]) if stats and hessian and 0 in stats.outputs else None
+    deciding = judge if across is None else Judge(len(judge.factors), judge.factors, stats, across.by_input)
     least, wanted = deciding.size(rows - best.values, shortfall), rows
 
     def improves(candidate: Rounded) -> bool:
@@ -158,21 +158,21 @@ def _best_of_all(
             best, least = candidate, error
         return best is candidate
 
-    if curvature is not None and stats is not None:
+    if hessian is not None and stats is not None:
         corrected = False
         if (drift := stats.drift(weight)) is not None and drift.any():
             # Towards the map from this layer's real input to the float model's output (GPTAQ, Li et al.).
-            step = transposed(curvature.solve(drift / judge.factors[:, None]))
+            step = transposed(hessian.solve(drift / judge.factors[:, None]))
             step[_replaces(step, rows)] = 0
             moved = rows + _best_share(judge, step, shortfall) * step
-            corrected = improves(_with_feedback(engine, moved, curvature, across, scheme, method, ("gptq", "correct")))
+            corrected = improves(_with_feedback(engine, moved, hessian, across, scheme, method, ("gptq", "correct")))
             wanted = moved if corrected else rows
         if not corrected:
-            improves(_with_feedback(engine, rows, curvature, across, scheme, method, ("gptq",)))
+            improves(_with_feedback(engine, rows, hessian, across, scheme, method, ("gptq",)))
     if method.search and not best.used:
         improves(Rounded(nearest(engine, rows, scheme, judge.importance), ("search",)))
     if method.adapter_rank:
-        metric = judge.importance if curvature is None else curvature.hessian_by_input
+        metric = judge.importance if hessian is None else hessian.by_input
         adapter = fit_adapter((wanted - best.values).T, metric, method.adapter_rank)
         improves(replace(best, adapter=adapter, used=(*best.used, "adapter")))
     some = trial_rows(wanted)  # for its own error, which leaves out those of the layers before
@@ -201,16 +201,16 @@ def _replaces(step: Matrix, rows: Matrix) -> NDArray[np.bool_]:
 def _with_feedback(
     engine: Engine,
     rows: Matrix,
-    curvature: Curvature,
-    across: Curvature | None,
+    hessian: Hessian,
+    across: Hessian | None,
     scheme: Scheme,
     method: Method,
     used: tuple[str, ...],
 ) -> Rounded:
-    importance = relative(curvature.importance) if method.search else None
+    importance = relative(hessian.importance) if method.search else None
 
     def rounded(some: Matrix) -> tuple[Grid, Matrix]:
-        return gptq(engine, transposed(some), curvature, Grid.of(nearest(engine, some, scheme, importance)))
+        return gptq(engine, transposed(some), hessian, Grid.of(nearest(engine, some, scheme, importance)))
 
     grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
     return Rounded(grid.packed(steps), ("search",) * method.search + used + ("gradients",) * (across is not None))

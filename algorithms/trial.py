@@ -29,7 +29,7 @@ class Judge:
         outputs: Matrix | None = None,
         pivots: Matrix | None = None,
     ) -> None:
-        """`outputs` is a curvature over the rows, for errors in all of them.
+        """`outputs` is a Hessian over the rows, for errors in all of them.
 
         With GPTQ's `pivots`, it judges a rounding to the nearest levels as if GPTQ had passed the errors on.
         """

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .gptq import Curvature
+from .gptq import Hessian
 from .grid import Grid
 from .sensitivity import OutputMoment
 from .stats import Matrix
@@ -18,13 +18,13 @@ _SHRINK = 0.6  # far more than for inputs, since the gradients come from few tok
 _BLOCKS, _MULTIPLE = 8, 32  # the sweep takes so many rows at a time
 
 
-def row_curvature(moment: OutputMoment) -> Curvature | None:
+def output_hessian(moment: OutputMoment) -> Hessian | None:
     (whole,) = moment.blocks
     level = float(whole.diagonal().mean(dtype=float))
-    return Curvature.of(whole / np.float32(level), moment.tokens, shrink=_SHRINK) if level > 0 else None
+    return Hessian.of(whole / np.float32(level), moment.tokens, shrink=_SHRINK) if level > 0 else None
 
 
-def two_sided(rows: Matrix, across: Curvature, rounded: Callable[[Matrix], tuple[Grid, Matrix]]) -> tuple[Grid, Matrix]:
+def two_sided(rows: Matrix, across: Hessian, rounded: Callable[[Matrix], tuple[Grid, Matrix]]) -> tuple[Grid, Matrix]:
     """The grid and steps of all the rows, as `rounded` gives them for a block."""
     wanted, size = rows[across.order], -(-len(rows) // (_BLOCKS * _MULTIPLE)) * _MULTIPLE
     errors, grids, steps = np.empty_like(wanted), [], []

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from wcompress import INT4_ASYM, WcompressError, compress_weights
 from wcompress.frameworks.openvino.target import GraphTarget
-from wcompress.quantization.refining import rotation, stage, tasks
+from wcompress.quantization.solving import rotation, stage, tasks
 
 from ..graphs import CORE, gaussian, relative_error, run, stack
 

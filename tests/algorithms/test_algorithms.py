@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from wcompress.algorithms.balance import balancing_factors
-from wcompress.algorithms.gptq import Curvature
-from wcompress.algorithms.layer import Method, choose_factors, curvature_of, round_weight
+from wcompress.algorithms.gptq import Hessian
+from wcompress.algorithms.layer import Method, choose_factors, hessian_of, round_weight
 from wcompress.algorithms.rotation import Rotated, random_reflection
 from wcompress.algorithms.stats import Stats, Upstream
 from wcompress.algorithms.trial import nearest, values_of
@@ -33,7 +33,7 @@ def stats_of(inputs, full=True, upstream=None):
 
 def restored(method, mode="int4_asym", stats=None, weight=WEIGHT):
     scheme, stats = Scheme(FORMATS[mode], 32), stats or stats_of(activations(2048), method.gptq)
-    curvature = curvature_of(stats)
+    curvature = hessian_of(stats)
     factors = choose_factors(ENGINE, [weight], [scheme], stats, curvature, method, True) if method.balance else None
     if curvature and factors is not None:
         curvature.balance(factors)
@@ -54,16 +54,16 @@ def test_each_step_lowers_the_error_on_fresh_tokens(mode):
 def test_under_gptq_a_loud_direction_that_the_inputs_share_does_not_lead_balancing():
     inputs = gaussian(4096, 128) + 10 * gaussian(4096, 1) * gaussian(128)
     stats = stats_of(inputs)
-    curvature = Curvature.of(stats.hessian, 10**9, shrink=0)
+    curvature = Hessian.of(stats.hessian, 10**9, shrink=0)
     by_energy, by_pivots = (balancing_factors([WEIGHT], stats, each) for each in (None, curvature.importance))
     assert np.log(by_pivots).std() < np.log(by_energy).std() / 2
 
 
 def test_a_balanced_curvature_is_that_of_the_balanced_inputs():
-    curvature, factors, wanted = curvature_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
-    hessian = curvature.hessian.take(back := np.argsort(curvature.order), 0).take(back, 1) / np.outer(factors, factors)
+    curvature, factors, wanted = hessian_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
+    hessian = curvature.matrix.take(back := np.argsort(curvature.order), 0).take(back, 1) / np.outer(factors, factors)
     curvature.balance(factors)
-    assert relative_error(curvature.hessian_by_input, hessian) < 1e-6
+    assert relative_error(curvature.by_input, hessian) < 1e-6
     assert relative_error(curvature.solve(hessian @ wanted), wanted) < 1e-2
 
 
@@ -108,8 +108,8 @@ def test_one_attention_sinks_error_does_not_lead_the_correction_astray():
 
 def test_a_singular_hessian_is_damped_and_an_indefinite_one_refused():
     few = activations(3)
-    assert np.isfinite(Curvature.of(few.T @ few, 3).feedback).all()
-    assert Curvature.of(np.float32([[1, 1e4], [1e4, 1]]), 100) is None
+    assert np.isfinite(Hessian.of(few.T @ few, 3).feedback).all()
+    assert Hessian.of(np.float32([[1, 1e4], [1e4, 1]]), 100) is None
 
 
 def test_statistics_do_not_grow_and_the_sketch_estimates_the_held_out_moments():

@@ -14,7 +14,7 @@ from wcompress.api.keywords import CheckpointKeywords, Keywords
 from wcompress.cli.parser import build_parser
 from wcompress.data.tokens import builtin_passages
 from wcompress.primitives.engine import EngineOptions
-from wcompress.quantization.refining.rounding import Rounding
+from wcompress.quantization.solving.rounding import Rounding
 
 from ..cli.test_cli import contents
 from ..graphs import CORE, stack
@@ -111,7 +111,7 @@ def test_a_call_that_is_stopped_goes_on_where_it_was(source, tmp_path, monkeypat
         return solve(*arguments)
 
     monkeypatch.setattr(Rounding, "solve", counted)
-    monkeypatch.setattr("wcompress.execution.executor.Threads.window", 0)
+    monkeypatch.setattr("wcompress.resources.executor.Threads.window", 0)
     options = {"mode": INT4_ASYM, "threads": 1, "work_dir": tmp_path / "work"}
     with pytest.raises(KeyboardInterrupt):
         compress_checkpoint(source, tmp_path / "out", **options)

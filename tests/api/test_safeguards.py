@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from wcompress import INT4_ASYM, WcompressError, WcompressWarning, compress_weights, decompose
-from wcompress.quantization.refining import stage, tasks
+from wcompress.quantization.solving import stage, tasks
 
 from ..graphs import constants, fingerprint, gaussian, linear, parameter, relative_error, run, stack, weight
 

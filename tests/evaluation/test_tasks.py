@@ -13,7 +13,7 @@ from wcompress import WcompressError, compress_checkpoint, evaluate
 from wcompress.data.media import made_up_images
 from wcompress.data.tokens import builtin_passages
 
-from ..running.test_run import EMBEDDER, RERANKER, SPOKEN
+from ..genai.test_run import EMBEDDER, RERANKER, SPOKEN
 
 PASSAGES = [text[:200] for text in builtin_passages("evaluation")]
 

@@ -18,8 +18,8 @@ from wcompress import compress_checkpoint
 from wcompress.data.media import made_up_images
 from wcompress.output.card import loading
 
+from ..genai.test_run import EMBEDDER, RERANKER, SPOKEN, reference_vectors
 from ..graphs import gaussian, stack
-from ..running.test_run import EMBEDDER, RERANKER, SPOKEN, reference_vectors
 
 TEXTS = ["What do cats eat?", "Cats eat fish and mice.", "Taxes are due in April."]
 SMALL = {

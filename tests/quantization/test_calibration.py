@@ -23,7 +23,7 @@ from wcompress.quantization.calibration import recording
 from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.observer import Inputs
 from wcompress.quantization.planner import Draft
-from wcompress.quantization.refining import rotation, tasks
+from wcompress.quantization.solving import rotation, tasks
 from wcompress.runtime.feeds import token_feeds
 
 from ..algorithms.test_algorithms import ENGINE, activations, stats_of
@@ -274,7 +274,11 @@ def test_segments_give_the_statistics_of_the_whole_model_without_its_padding(exp
 
     def energies(feeds, follow=False):
         observer = GraphObserver(target, "", weights, Inputs("", {"": [feeds]}))
-        found = observer.follow(observer.groups, {}) if follow else observer.survey(observer.groups, full=True)
+        found = (
+            observer.sequential_stats(observer.groups, {})
+            if follow
+            else observer.float_stats(observer.groups, full=True)
+        )
         return np.concatenate([stats.energy for _, (stats,) in found])
 
     expected = energies(token_feeds(model, ids))

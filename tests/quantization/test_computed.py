@@ -10,7 +10,7 @@ import pytest
 from wcompress import WcompressError, compress_checkpoint, plan_compression
 from wcompress.ir import deferred
 from wcompress.ir.streamed import save_ir
-from wcompress.quantization.refining import journal
+from wcompress.quantization.solving import journal
 from wcompress.runtime import runner
 
 from ..computed import Rounded, Stored, linked, open_as
@@ -102,7 +102,7 @@ def test_only_a_few_weights_exist_at_once(monkeypatch, tmp_path, options):
 
     monkeypatch.setattr(runner, "materialized", materialized)
     monkeypatch.setattr("wcompress.quantization.calibration.graph._BLOCK_VALUES", 128 * 128)
-    monkeypatch.setattr("wcompress.execution.executor.Threads.window", 128 * 128)
+    monkeypatch.setattr("wcompress.resources.executor.Threads.window", 128 * 128)
     few = {"subset_size": 4} if options else {}
     files = linked(
         stack(layers=7), tmp_path / "source", lambda name, *data: Watched(*data, "int4_asym", 32, "layer" in name)

@@ -8,8 +8,6 @@ import pytest
 from wcompress import INT4_ASYM, compress_checkpoint, plan_compression
 from wcompress.algorithms import sensitivity
 from wcompress.algorithms.sensitivity import ErrorShape, TokenWeights
-from wcompress.execution import memory
-from wcompress.execution.recall import Recall
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.ir.files import folder_files
 from wcompress.ir.three_bits import as_the_runtime_reads
@@ -19,6 +17,8 @@ from wcompress.quantization.calibration.inputs import inputs_for
 from wcompress.quantization.calibration.matrices import matrix_of
 from wcompress.quantization.calibration.observer import Inputs
 from wcompress.quantization.calibration.text import CalibrationSize
+from wcompress.resources import memory
+from wcompress.resources.cache import ResultCache
 
 from ..algorithms.test_algorithms import activations
 from ..decomposition.models import images, residual_net
@@ -84,7 +84,7 @@ def test_one_backward_pass_says_what_a_run_for_each_weight_does(exported, name):
         target, inputs = GraphTarget({"": residual_net()}), Inputs("", {"": [{"image": np.concatenate(images(32))}]})
     else:
         target = GraphTarget(folder_files(exported(name)).read(), exported(name))
-        inputs = inputs_for(target, None, CalibrationSize(False, False, 8, 32), None, Recall())
+        inputs = inputs_for(target, None, CalibrationSize(False, False, 8, 32), None, ResultCache())
     part, rng = inputs.encoder or "", np.random.default_rng(0)
     weights = [each for each in target.weights if each.part == part and each.count > 800 and each.role != "router"]
     if name == "mixtral":  # an error before a router may also change its choice, which no gradient shows

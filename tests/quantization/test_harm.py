@@ -122,7 +122,7 @@ def test_a_step_that_harms_the_output_is_dropped_and_said(monkeypatch):
 
 
 def test_with_every_step_dropped_the_result_is_that_of_min_max(monkeypatch):
-    monkeypatch.setattr("wcompress.quantization.refining.harm._error_share", lambda *_: 2.0)
+    monkeypatch.setattr("wcompress.quantization.solving.harm._error_share", lambda *_: 2.0)
     with pytest.warns(WcompressWarning, match="balancing, the search. .* down0 holds a value far beyond"):
         model = compress_weights(language_model(outlier="down0"), INT4_ASYM)
     assert fingerprint(model) == fingerprint(

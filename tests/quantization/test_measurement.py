@@ -36,13 +36,13 @@ def test_the_summary_ends_with_the_kl_that_evaluate_finds(exported, tmp_path):
 
 
 def test_the_measured_items_are_not_calibrated_on(monkeypatch):
-    seen, follow = [], graph.GraphObserver.follow
+    seen, follow = [], graph.GraphObserver.sequential_stats
 
     def watched(self, *arguments):
         seen.extend(feeds["x"][0, 0] for feeds in self._batches)
         return follow(self, *arguments)
 
-    monkeypatch.setattr(graph.GraphObserver, "follow", watched)
+    monkeypatch.setattr(graph.GraphObserver, "sequential_stats", watched)
     original, model, data = linear(gaussian(64, 128)), linear(gaussian(64, 128)), items(32)
     measured = report_of(model, dataset=data).measurement
     held = [item["x"] for item in data if item["x"][0, 0] not in seen]

@@ -39,10 +39,10 @@ def test_each_layer_sees_what_the_rounded_layers_before_it_give(kind, replays):
     target, changed, settled = ModuleTarget(build()), ModuleTarget(build()), {}
     assert bool(blocks_of(target, items[0])) == replays
     observer = ModuleObserver(target, target.weights, items)
-    for group, (stats,) in observer.follow(observer.groups, settled):
+    for group, (stats,) in observer.sequential_stats(observer.groups, settled):
         twins = [changed.weights[target.weights.index(weight)] for weight in group.weights]
         twin = ModuleObserver(changed, twins, items)
-        ((_, (expected,)),) = twin.survey(twin.groups, full=True)
+        ((_, (expected,)),) = twin.float_stats(twin.groups, full=True)
         np.testing.assert_allclose(stats.energy, expected.energy, rtol=1e-3, atol=1e-6)
         assert stats.cross.any() == bool(settled)
         for weight, other in zip(group.weights, twins, strict=True):

@@ -6,14 +6,14 @@ import openvino.opset13 as op
 import pytest
 
 from wcompress import INT4_ASYM, compress_checkpoint, compress_weights, plan_compression
-from wcompress.algorithms.layer import Method, curvature_of, round_weight
+from wcompress.algorithms.layer import Method, hessian_of, round_weight
 from wcompress.algorithms.stats import Stats
 from wcompress.data.tokens import builtin_passages
 from wcompress.primitives.formats import FORMATS, Scheme
 
 from ..algorithms.test_algorithms import ENGINE, WEIGHT, activations
+from ..genai.test_run import EMBEDDER
 from ..graphs import CORE, fingerprint, gaussian, parameter, relative_error, run, weight
-from ..running.test_run import EMBEDDER
 from .test_calibration import report_of
 
 ITEMS = [activations(64, seed)[None] for seed in range(32)]
@@ -56,7 +56,7 @@ def test_with_no_data_or_no_gain_the_result_is_that_of_min_max(monkeypatch):
     expected, model = fingerprint(compress_weights(encoder(), INT4_ASYM, effort="fast")), encoder()
     assert report_of(model, mode=INT4_ASYM).effort == "fast"
     assert fingerprint(model) == expected
-    monkeypatch.setattr("wcompress.quantization.refining.harm._error_share", lambda *_: 2.0)
+    monkeypatch.setattr("wcompress.quantization.solving.harm._error_share", lambda *_: 2.0)
     assert (
         "Steps that did not help are left out" in report_of(model := encoder(), mode=INT4_ASYM, dataset=ITEMS).notes[0]
     )
@@ -70,7 +70,7 @@ def test_a_class_token_that_is_unlike_the_others_is_fitted_too():
         for batch in np.split(inputs, 6):
             stats.add(batch.reshape(-1, 128), None, lengths)
         scheme, method = Scheme(FORMATS["int4_asym"], 32), Method(search=True, gptq=True)
-        rounded = round_weight(ENGINE, WEIGHT, scheme, None, stats, curvature_of(stats), method)
+        rounded = round_weight(ENGINE, WEIGHT, scheme, None, stats, hessian_of(stats), method)
         return np.linalg.norm(gaussian(256, 128, seed=1) @ (rounded.values - WEIGHT).T)
 
     assert errors(np.full(8, 64)) < 0.93 * errors(None)

@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 
 from wcompress.algorithms.sensitivity import fisher_noise
-from wcompress.execution.spill import Spill
+from wcompress.resources.spill import Spill
 from wcompress.runtime import reuse
 from wcompress.runtime.backward import passes
 from wcompress.runtime.backward.cuts import Probe
@@ -29,7 +29,7 @@ def backward_of(model, names):
 
 @pytest.mark.parametrize(("kind", "batches"), [("qwen3", 1), ("qwen3", 5), ("mixtral", 1)])
 def test_a_decoders_gradients_are_torchs(exported, tmp_path, monkeypatch, kind, batches):
-    monkeypatch.setattr(reuse.Repeats, "piece_values", lambda *_: 20_000)
+    monkeypatch.setattr(reuse.CompileCache, "piece_values", lambda *_: 20_000)
     monkeypatch.setattr(passes, "_LOGITS", 5000)
     ids, seed = np.arange(10, 34).reshape(2, 12), gaussian(2, 12, 512)
     module, seen = hf.AutoModelForCausalLM.from_pretrained(write_checkpoint(kind, tmp_path / "checkpoint")), []
@@ -62,7 +62,7 @@ def test_a_segment_that_repeats_is_compiled_once(monkeypatch):
     assert compilations(3) == compilations(9)
 
 
-def test_the_noise_has_the_curvature_of_the_kl_divergence():
+def test_the_noise_has_the_hessian_of_the_kl_divergence():
     logits = np.float32([2, 0, -1, 1.5, 0.3])
     rng, shares = np.random.default_rng(0), np.exp(logits) / np.exp(logits).sum()
     noise = np.concatenate([fisher_noise(np.tile(logits, (50, 1)), rng) for _ in range(400)])

@@ -18,7 +18,7 @@ from ..graphs import CORE, gaussian, inputs_for, parameter, relative_error, run,
 def largest(monkeypatch):
     """Segments of 20,000 values. Gives the most that the MatMuls of any one have read so far."""
     monkeypatch.setattr(stepwise, "SEGMENT_VALUES", 20_000)
-    monkeypatch.setattr(reuse.Repeats, "piece_values", lambda *_: 20_000)
+    monkeypatch.setattr(reuse.CompileCache, "piece_values", lambda *_: 20_000)
     sizes, original = [], stepwise.cut
 
     def watched(wanted):

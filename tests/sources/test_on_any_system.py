@@ -18,8 +18,8 @@ import wcompress
 from wcompress.data.tokens import builtin_passages
 
 from ..cli.test_cli import fails
-from ..execution.folders import model_files
 from ..graphs import CORE
+from ..resources.folders import model_files
 from ..systems import pin_files
 from .mock_hub import files_in
 

@@ -12,7 +12,7 @@ import openvino as ov
 import pytest
 
 import wcompress
-from wcompress.execution.folder import WorkFolder
+from wcompress.resources.folder import WorkFolder
 from wcompress.system import exchange, locks
 from wcompress.system.atomic import staged, staged_folder
 from wcompress.system.leftovers import remove_leftovers, temporary_folder

@@ -12,11 +12,11 @@ from ..core.plan import Plan
 from ..core.report import Curve
 from ..data.request import DataRequest
 from ..evaluation.request import checked_prompts
-from ..execution.resources import Disk, Resources
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.files import ModelFiles
 from ..primitives.errors import WcompressError, switch
 from ..quantization.pipeline import CompressionJob
+from ..resources.job import Disk, Resources
 from ..sources.request import SourceRequest
 from ..system.digest import digest
 from ..system.pages import mapped

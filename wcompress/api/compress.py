@@ -7,11 +7,11 @@ from typing import Any, TypeVar, Unpack
 from ..core.options import CompressionFormat, Rule
 from ..core.plan import Plan
 from ..core.report import Curve, Report
-from ..execution.resources import Resources
 from ..frameworks.open import open_target
 from ..primitives.engine import EngineOptions
 from ..quantization.pipeline import CompressionJob
 from ..quantization.request.compression import PlanSource
+from ..resources.job import Resources
 from .keywords import Call, Keywords, PathKeywords, PlanKeywords, check_names, parsed
 
 Model = TypeVar("Model")

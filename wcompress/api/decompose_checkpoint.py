@@ -10,10 +10,10 @@ from ..core.scope import compiled, names_of
 from ..decomposition.graph import GraphNetwork
 from ..decomposition.job import DecompositionJob, then_compressed
 from ..decomposition.request import DecompositionRequest
-from ..execution.resources import Resources
 from ..frameworks.openvino.target import GraphTarget
 from ..primitives.errors import WcompressError
 from ..quantization.pipeline import CompressionJob
+from ..resources.job import Resources
 from .keywords import Call
 from .open import open_input
 from .outputs import OutputRequest

@@ -12,12 +12,12 @@ from ..data.dataset import Data
 from ..data.request import DataRequest
 from ..evaluation.compare import compare
 from ..evaluation.request import EvaluationRequest, checked_prompts
-from ..execution.request import ExecutionRequest
 from ..frameworks.open import is_module
 from ..frameworks.optimum import folder_of, parts_of
 from ..ir.three_bits import repacked
 from ..primitives.backends.openvino.devices import checked_device
 from ..primitives.errors import WcompressError, switch
+from ..resources.request import ExecutionRequest
 from ..runtime.model import LoadedModel
 from ..sources.request import SourceOptions, SourceRequest
 from ..system.pinned import leaving_nothing_pinned

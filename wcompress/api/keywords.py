@@ -8,13 +8,13 @@ from typing import Any, TypedDict, cast
 
 from ..core.report import Report, receiver_of
 from ..data.request import DataRequest
-from ..execution.request import ExecutionRequest
 from ..primitives.engine import EngineOptions
 from ..primitives.errors import WcompressError, nearest
 from ..quantization.request.compression import CompressionRequest, PlanSource, stored_plan
 from ..quantization.request.method import MethodOptions, MethodRequest
 from ..quantization.request.optimum import OPTIMUM_DATASETS, with_config
 from ..quantization.request.recipe import PlanOptions, Recipe, SchemeOptions, check_compression_format
+from ..resources.request import ExecutionRequest
 from ..sources.request import SourceOptions
 
 

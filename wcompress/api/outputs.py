@@ -14,12 +14,12 @@ from ..archive.naming import names_archive
 from ..archive.packing import check_archive_output
 from ..core.plan_file import check_plan_output
 from ..data.request import DataRequest
-from ..execution.folder import WorkFolder
 from ..ir.destination import Destination
 from ..ir.ownership import is_model_name
 from ..output.card.command import Command
 from ..output.page import check_page
 from ..primitives.errors import WcompressError, switch
+from ..resources.folder import WorkFolder
 from ..sources.extras import checked_patterns
 from ..sources.request import SourceRequest
 from ..sources.resolve import other_folders

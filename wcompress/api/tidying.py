@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..execution.abandoned import remove_abandoned_work
+from ..resources.abandoned import remove_abandoned_work
 from ..system.exchange import undo_exchange
 from ..system.leftovers import remove_leftovers
 from ..system.places import real

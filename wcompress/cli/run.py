@@ -8,11 +8,11 @@ from contextlib import nullcontext
 
 from ..archive.naming import names_archive
 from ..archive.unpacking import unpacked
+from ..genai.outcome import Outcome
+from ..genai.request import MAX_CHARACTERS, Given, RunRequest
+from ..genai.run import run_folder
 from ..primitives.backends.openvino.devices import checked_device
 from ..primitives.errors import WcompressError, whole_number
-from ..running.outcome import Outcome
-from ..running.request import MAX_CHARACTERS, Given, RunRequest
-from ..running.run import run_folder
 from ..system.terminal import printable
 from .printing import show
 

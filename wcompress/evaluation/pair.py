@@ -6,10 +6,10 @@ from functools import cached_property
 
 from ..core.evaluation import Evaluation
 from ..core.weight import WeightInfo
-from ..execution.memory import Memory, for_comparing, for_running
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.kinds import Kind, kind_of
 from ..primitives.errors import WcompressError
+from ..resources.memory import Memory, for_comparing, for_running
 from ..runtime.model import LoadedModel
 from ..runtime.runner import inputs_of
 from ..system.memory import available_memory

@@ -12,8 +12,6 @@ from ..core.grids import joined
 from ..core.solution import Solution
 from ..core.target import Target
 from ..core.weight import Choice, WeightInfo
-from ..execution.executor import InOrder, Threads
-from ..execution.resources import Resources
 from ..primitives.arrays import NUMPY, Array
 from ..primitives.engine import Engine
 from ..primitives.errors import NonFiniteError, RangeError, WcompressError
@@ -22,6 +20,8 @@ from ..primitives.layout import Layout
 from ..primitives.parallel import in_the_background
 from ..primitives.quantized import Quantized
 from ..primitives.scales import F16_LEAST
+from ..resources.executor import InOrder, Threads
+from ..resources.job import Resources
 from ..system.ahead import reading_ahead
 from ..system.pages import MappedFiles, Span
 from ..system.terminal import progress

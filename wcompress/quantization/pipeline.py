@@ -15,9 +15,9 @@ from ..core.solution import Solution
 from ..core.target import Target
 from ..core.verdict import Measurement
 from ..core.weight import Choice, WeightInfo, WeightRecord
-from ..execution.resources import Resources
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..primitives.formats import Scheme
+from ..resources.job import Resources
 from .cautions import cautions, cautions_of_sets
 from .kv_cache import bytes_will_do, with_the_cache
 from .minmax import schemes_of, solve
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .allocation.allocator import Allocator
     from .calibration.calibrate import Calibration
     from .measure import QuickCheck
-    from .refining.stage import RefiningStage
+    from .solving.stage import RefiningStage
 
 _LARGE_VALUES = 1_000_000_000
 
@@ -68,7 +68,7 @@ class CompressionJob:
 
     @cached_property
     def _refining(self) -> "RefiningStage":
-        from .refining.stage import RefiningStage
+        from .solving.stage import RefiningStage
 
         return RefiningStage(self._target, self._calibration)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from ..algorithms.sensitivity import GRADIENT_TOKENS
 from ..core.weight import WeightInfo
-from ..execution import memory as estimates
-from ..execution.resources import Resources
-from ..execution.spill import Spill
 from ..primitives.errors import WcompressWarning
+from ..resources import memory as estimates
+from ..resources.job import Resources
+from ..resources.spill import Spill
 from ..system.terminal import size_text
 
 if TYPE_CHECKING:

@@ -38,7 +38,7 @@ class _Form:
     weights: list[ov.Node]
 
 
-class Repeats:
+class CompileCache:
     def __init__(self, device: str = "CPU") -> None:
         self._device, self._stages = device, device == "CPU" and kernels() is not None
         self._functions: dict[Hashable, _Compiled] = {}

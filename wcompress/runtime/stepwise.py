@@ -13,7 +13,7 @@ from ..ir.deferred import STORED
 from ..ir.nodes import key_of, producers, reachable, sizes_of
 from ..ir.rows import in_rows
 from ..system.pages import MappedFiles
-from .reuse import Repeats
+from .reuse import CompileCache
 from .runner import Runner, copy_runtime_options, inputs_of
 from .segments import Live, Run, Segment, Tensors, cut, forget, last_uses, without_state
 
@@ -47,10 +47,10 @@ def outputs_for_few_tokens(
     model: ov.Model,
     batches: Sequence[Feeds],
     after_segment: Callable[[float], object] = lambda share: None,
-    repeats: Repeats | None = None,
+    repeats: CompileCache | None = None,
 ) -> list[list[NDArray[Any]]]:
     """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
-    repeats = repeats or Repeats()
+    repeats = repeats or CompileCache()
     return _outputs(model, batches, after_segment, repeats.run_of, repeats.piece_values, by_input=True)
 
 

@@ -10,16 +10,16 @@ from ...core.fusion import across_blocks, fused_sets
 from ...core.options import SensitivityMetric
 from ...core.target import Target
 from ...core.weight import Choice, WeightInfo
-from ...execution.resources import Resources
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
+from ...resources.job import Resources
 from ...system.terminal import size_text
 from ..calibration.calibrate import WEIGHTS_ALONE, Calibration
 from ..calibration.observer import Observer
 from ..minmax import solve
 from ..planner import Choices, Draft, backup_scheme
-from ..refining.stage import RefiningStage
 from ..request.recipe import Recipe
+from ..solving.stage import RefiningStage
 from .candidates import Candidates, FusedWeights, candidates_for, in_common
 from .losses import Estimator, probe_scheme
 from .sizing import FileSizing, MemorySizing
@@ -241,7 +241,7 @@ class Allocator:
                 (asked, estimator.method, metric, estimator.goes_backward), *(inputs.batches.values() if inputs else ())
             )
             notes = inputs.notes if inputs else []
-            found, notes[:] = calibration.recall(
+            found, notes[:] = calibration.cache(
                 causes, tuple[list[list[float]], list[str]], lambda: (estimator.losses(sets, observers), notes)
             )
             return found

@@ -24,23 +24,23 @@ from ...core.options import SensitivityMetric
 from ...core.solution import SharedInput
 from ...core.target import Target
 from ...core.weight import Role, WeightInfo
-from ...execution.spill import Spill
 from ...primitives.blas import one_blas_thread
 from ...primitives.engine import Engine
 from ...primitives.formats import FORMATS, Scheme
 from ...primitives.layout import Layout
+from ...resources.spill import Spill
 from ...system.terminal import progress
 from ..calibration.matrices import matrix_of, rows_of
 from ..calibration.observer import Observer
 from ..rounded import keeps_codes
 from .candidates import FusedWeights
-from .outlook import Outlook, outlooks
+from .gptq_trial import GptqTrial, gptq_trials
 
 _ALL_TOKENS = 12288  # over all the trials, so that a deeper model costs no more for each weight
 _TOKENS = 32, 256  # of one trial: the fewest and the most
 _GRADIENT_TOKENS = {False: 1024, True: 2048}  # by whether GPTQ runs
 _GPTQ_SHARE = 0.5  # of the error, left after GPTQ; checking the result corrects what this misses
-_SURVEYED_TOKENS = {False: 1024, True: 4096}  # by whether GPTQ is tried
+_STATS_TOKENS = {False: 1024, True: 4096}  # by whether GPTQ is tried
 _CORRECTED_SHARE = 0.75  # of what that trial leaves, after gradients and later layers' corrections; a head has neither
 _LEAST_SHARE = 0.05
 _SCORES: dict[SensitivityMetric | None, Callable[[Stats], float]] = {
@@ -82,7 +82,7 @@ class Estimator:
         with progress("Trying schemes", sum(weight.count for weight in candidates)) as advance:
             for group, stats in self._observed(observers, list(candidates)):
                 with one_blas_thread():  # as in refining
-                    factors, ahead = self._factors(group, stats), self._outlooks(group, stats)
+                    factors, ahead = self._factors(group, stats), self._gptq_trials(group, stats)
                     for weight in filter(candidates.__contains__, group.weights):
                         errors[weight] = self._errors(weight, candidates[weight], factors, stats, ahead.get(weight))
                         advance(weight.count)
@@ -103,8 +103,8 @@ class Estimator:
         pending = dict.fromkeys(weights)
         for observer in observers:
             groups = [group for group in observer.groups if any(weight in pending for weight in group.weights)]
-            full, tokens = self._looks_ahead, _SURVEYED_TOKENS[self._looks_ahead]
-            for group, stats in observer.survey(groups, full, tokens) if observer.has_data and groups else ():
+            full, tokens = self._looks_ahead, _STATS_TOKENS[self._looks_ahead]
+            for group, stats in observer.float_stats(groups, full, tokens) if observer.has_data and groups else ():
                 yield group, max((each for each in stats if each.usable), key=lambda s: s.energy.sum(), default=None)
                 for weight in group.weights:
                     pending.pop(weight, None)
@@ -116,11 +116,11 @@ class Estimator:
         rows = [trial_rows(rows_of(self.target, weight), 256).astype(np.float32) for weight in group.weights]
         return balancing_factors(rows, stats, fully=self.method.balances_fully)
 
-    def _outlooks(self, group: SharedInput, stats: Stats | None) -> dict[WeightInfo, Outlook]:
+    def _gptq_trials(self, group: SharedInput, stats: Stats | None) -> dict[WeightInfo, GptqTrial]:
         if stats is None or stats.hessian is None or not group.rescalable:
             return {}
         rows, probe = [rows_of(self.target, weight) for weight in group.weights], probe_scheme(group.weights[0])
-        found = outlooks(self.engine, self.method, rows, probe, stats, self.rotated.get(group))
+        found = gptq_trials(self.engine, self.method, rows, probe, stats, self.rotated.get(group))
         return dict(zip(group.weights, found, strict=True)) if found else {}
 
     def _errors(
@@ -129,26 +129,26 @@ class Estimator:
         options: Sequence[Scheme | None],
         factors: Matrix | None,
         stats: Stats | None,
-        outlook: Outlook | None,
+        gptq_trial: GptqTrial | None,
     ) -> _Errors:
         whole, probe = rows_of(self.target, weight), probe_scheme(weight)
         rows = trial_rows(whole).astype(np.float32)
         seen = stats if self.metric is None else None
         plain, balanced = (Trial(self.engine, rows, Judge(weight.reduction, each, seen)) for each in (None, factors))
         share = _GPTQ_SHARE if self.method.gptq and seen is not None else 1.0
-        if outlook is not None:
-            share = max(outlook.left, _LEAST_SHARE) * (_CORRECTED_SHARE if weight.role == Role.LINEAR else 1)
+        if gptq_trial is not None:
+            share = max(gptq_trial.left, _LEAST_SHARE) * (_CORRECTED_SHARE if weight.role == Role.LINEAR else 1)
         shape = replace(self._shape_of(whole, probe, balanced), left=share) if self.goes_backward else None
         self.target.release(weight)
-        at_probe = share * balanced.relative_error(probe, self.method.search) if outlook else 0.0
+        at_probe = share * balanced.relative_error(probe, self.method.search) if gptq_trial else 0.0
         by_scheme: dict[Scheme | None, float] = {None: 0.0}
         for scheme in filter(None, options):
             if keeps_codes(self.target, weight, scheme):
                 by_scheme[scheme] = 0.0
             elif scheme.format.is_int8:  # as the refiner does, it is left to min/max
                 by_scheme[scheme] = plain.relative_error(scheme, searches=False)
-            elif outlook is not None:
-                by_scheme[scheme] = at_probe * outlook.over_probe(scheme)
+            elif gptq_trial is not None:
+                by_scheme[scheme] = at_probe * gptq_trial.over_probe(scheme)
             else:
                 by_scheme[scheme] = share * balanced.relative_error(scheme, self.method.search)
         score = _SCORES.get(self.metric)

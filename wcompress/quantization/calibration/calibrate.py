@@ -17,12 +17,12 @@ from ...data.held_chats import builtin_chats, holding_chats
 from ...data.request import DataRequest
 from ...data.rows import builtin_sentences, by_rows
 from ...data.tokens import BUILT_IN, builtin_passages
-from ...execution.executor import ExecutorError
-from ...execution.memory import most_judged_tokens
-from ...execution.recall import Recall
-from ...execution.resources import Resources
-from ...execution.spill import Spill
 from ...primitives.errors import WcompressError, WcompressWarning
+from ...resources.cache import ResultCache
+from ...resources.executor import ExecutorError
+from ...resources.job import Resources
+from ...resources.memory import most_judged_tokens
+from ...resources.spill import Spill
 from ..request.method import Effort
 from .observer import Inputs, Judged, Observer, Observing
 from .text import CalibrationSize
@@ -47,7 +47,10 @@ class Calibration:
     ) -> None:
         """With `holds_out`, some of the dataset must be kept for `divergence`. Otherwise it is, if it can be spared."""
         self._target, self.effort, self._request = target, effort, data
-        self.recall, backend = Recall(resources.disk.model_digest if resources.disk else None), resources.engine.backend
+        self.cache, backend = (
+            ResultCache(resources.disk.model_digest if resources.disk else None),
+            resources.engine.backend,
+        )
         self._device = backend.device if backend.name == "openvino" else "CPU"
         self._values = sum(weight.count for weight in target.weights)
         self._observing = cast(Observing, importlib.import_module(f".{target.kind}", __package__))
@@ -90,7 +93,7 @@ class Calibration:
         return self.effort.adapts and (self._values <= _MOST_PROVEN_VALUES or not self._is_decoder)
 
     def _read(self, data: Data | None, size: CalibrationSize) -> Inputs | None:
-        return self._observing.inputs_for(self._target, data, size, self._request.tokenizer, self.recall)
+        return self._observing.inputs_for(self._target, data, size, self._request.tokenizer, self.cache)
 
     @cached_property
     def inputs(self) -> Inputs | None:
@@ -98,7 +101,7 @@ class Calibration:
         if self.effort.method.balance and not self._is_decoder:  # milder factors have been seen to help only decoders
             self.effort = replace(self.effort, method=replace(self.effort.method, balances_fully=True))
         keeps = self.size.allocates and sum(w.reduction for w in self._target.weights) <= _MOST_KEPT_INPUTS
-        return inputs and replace(inputs, device=self._device, in_kl=self._holds_out, surveyed={} if keeps else None)
+        return inputs and replace(inputs, device=self._device, in_kl=self._holds_out, known_stats={} if keeps else None)
 
     @property
     def notes(self) -> list[str]:

@@ -13,7 +13,7 @@ from ...core.weight import WeightInfo
 from ...data.media import Feeds
 from ...ir.nodes import key_of
 from ...runtime.logits import Rows, SegmentedDecoder
-from ...runtime.reuse import Repeats
+from ...runtime.reuse import CompileCache
 from ...runtime.runner import Runner
 from ...runtime.segments import Tensors, cut, forget, last_uses
 from ...runtime.stepwise import outputs_in_segments
@@ -104,7 +104,7 @@ def effects(
     ending: Ending,
     trials: Sequence[Collection[WeightInfo]],
     weights: tuple[Callable[[WeightInfo], Matrix], Callable[[WeightInfo], Matrix]],
-    repeats: Repeats,
+    repeats: CompileCache,
     release: Callable[[WeightInfo], None],
 ) -> list[float | None]:
     """For each trial, how far the output moves when its weights are the second of `weights` in place of the first.

@@ -16,10 +16,10 @@ from ...algorithms.stats import Matrix
 from ...core.solution import SharedInput
 from ...core.weight import OUTER_ROLES, WeightInfo
 from ...data.media import Feeds
-from ...execution.spill import Activations, Spill
 from ...frameworks.openvino.uses import Use
 from ...ir.nodes import constant_behind, window_of
 from ...primitives.blas import one_blas_thread
+from ...resources.spill import Activations, Spill
 from ...runtime.backward.cuts import Probe
 from ...runtime.backward.passes import Backward, Found, Seed
 from ...runtime.runner import inputs_of

@@ -16,14 +16,14 @@ from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.media import Feeds
-from ...execution.spill import Activations, Spill
 from ...frameworks.openvino.taps import Tap
 from ...frameworks.openvino.target import GraphTarget
 from ...ir.nodes import key_of
 from ...primitives.errors import WcompressError
+from ...resources.spill import Activations, Spill
 from ...runtime.feeds import takes_any, tokens_in
 from ...runtime.language import language_roles
-from ...runtime.reuse import FEW_BATCHES, Repeats
+from ...runtime.reuse import FEW_BATCHES, CompileCache
 from ...runtime.runner import Runner
 from ...runtime.segments import Segment, Tensors, cut, forget, last_uses
 from . import effects
@@ -79,7 +79,7 @@ class GraphObserver:
         self._target, self.part, self._inputs = target, part, inputs
         self._batches: Sequence[Feeds] = inputs.batches.get(part, [])
         self._structure = target.structure(part, weights)
-        self._weights, self._repeats = set(weights), Repeats(inputs.device)
+        self._weights, self._repeats = set(weights), CompileCache(inputs.device)
         self.groups = list(self._structure.taps)
         self.has_data = bool(self._batches)
         own = (weight for weight in target.weights if weight.part == part)
@@ -101,7 +101,7 @@ class GraphObserver:
     def takes_adapter(self, weight: WeightInfo) -> bool:
         return self._structure.takes_adapter(weight)
 
-    def survey(
+    def float_stats(
         self,
         groups: Sequence[SharedInput],
         full: bool,
@@ -109,17 +109,17 @@ class GraphObserver:
         cursor: SegmentCursor | None = None,
     ) -> Iterator[Observation]:
         cursor, batches = cursor or SegmentCursor(), [self._batches[at] for at in _spread(self._batches, most_tokens)]
-        known = None if full or len(batches) < len(self._batches) else self._inputs.surveyed
+        known = None if full or len(batches) < len(self._batches) else self._inputs.known_stats
         if known is not None and all(group in known for group in groups):
             yield from ((group, known[group]) for group in groups if group not in cursor.done)
             return
-        for group, stats in self._surveyed(set(groups), full, batches, cursor):
+        for group, stats in self._float_stats(set(groups), full, batches, cursor):
             if known is not None:
                 known[group] = stats
             yield group, stats
             del stats
 
-    def _surveyed(
+    def _float_stats(
         self, asked: Collection[SharedInput], full: bool, batches: Sequence[Feeds], cursor: SegmentCursor
     ) -> Iterator[Observation]:
         copy = self._copy()
@@ -158,7 +158,7 @@ class GraphObserver:
                 yield from (_Stop([product], [], []) for product in pieces)
             yield _Stop([copy.tap(group).source], [group], [before] if before else [])
 
-    def follow(
+    def sequential_stats(
         self,
         groups: Sequence[SharedInput],
         settled: Settled,
@@ -193,7 +193,7 @@ class GraphObserver:
                 del run
             self._release(stops[index - 1 : index])
             if pending[index]:
-                stats = self._followed(
+                stats = self._group_stats(
                     copy, stops[index], taps[index], streams[index], exact, rounded, moments.tokens.get(stops[index])
                 )
                 stats[0].outputs = moments.take(stops[index])
@@ -260,7 +260,7 @@ class GraphObserver:
             values[key] = in_weight_layout(weight, rows).reshape(weight.shape)
         return values
 
-    def _followed(
+    def _group_stats(
         self,
         copy: Copy,
         group: SharedInput,

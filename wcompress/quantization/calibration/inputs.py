@@ -13,13 +13,13 @@ from ...data.dataset import Data
 from ...data.media import Feeds
 from ...data.tokens import Ids
 from ...data.variety import warn_if_alike, warns_if_poor
-from ...execution.memory import MOST_FLOAT_VALUES, most_cached_values
-from ...execution.recall import Recall
-from ...execution.resources import Resources
 from ...frameworks.openvino.target import GraphTarget
 from ...frameworks.optimum import OptimumTarget
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
+from ...resources.cache import ResultCache
+from ...resources.job import Resources
+from ...resources.memory import MOST_FLOAT_VALUES, most_cached_values
 from ...runtime.examples import check_kind, examples, kind_of, window_length
 from ...runtime.feeds import given_feeds, takes_any, token_input, tokens_in
 from ...runtime.language import LanguageModel, Roles, language_roles
@@ -41,7 +41,7 @@ _ANSWER_TOKENS = 48
 
 
 def inputs_for(
-    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, recall: Recall
+    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
     assert isinstance(target, GraphTarget)
     if recorded := _recorded(target, data, size):
@@ -49,7 +49,7 @@ def inputs_for(
     is_large = sum(weight.count for weight in target.weights) > MOST_FLOAT_VALUES
     parts = (_in_int8(target) if is_large and samples_text(target, data, size) else target).parts
     size = replace(size, most_cached_values=most_cached_values(target.weights))
-    return _chosen(LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code), data, size, recall)
+    return _chosen(LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code), data, size, cache)
 
 
 def samples_text(target: Target, data: Data | None, size: CalibrationSize) -> bool:
@@ -77,13 +77,13 @@ def _recorded(target: GraphTarget, data: Data | None, size: CalibrationSize) -> 
     return Inputs(data.name, record(target.model, target.parts, items))
 
 
-def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, recall: Recall) -> Inputs | None:
+def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, cache: ResultCache) -> Inputs | None:
     """None for a model that takes no tokens and has no dataset."""
     roles = language_roles(loaded.parts)
     if roles is not None and roles.embedder is not None and data is not None and data.kind == "images":
         return _for_pictures(loaded, roles, data, size)
     if roles is not None and roles.encoder is None:
-        return _for_decoder(loaded, roles, data, size, recall)
+        return _for_decoder(loaded, roles, data, size, cache)
     if roles is None and len(loaded.parts) > 1:
         if data is not None:
             raise WcompressError("These parts can be run together only through optimum. Pass its model object.")
@@ -110,14 +110,16 @@ def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, recal
     return inputs
 
 
-def _for_decoder(loaded: LoadedModel, roles: Roles, data: Data | None, size: CalibrationSize, recall: Recall) -> Inputs:
+def _for_decoder(
+    loaded: LoadedModel, roles: Roles, data: Data | None, size: CalibrationSize, cache: ResultCache
+) -> Inputs:
     check_kind(data, "text")
     model, decoder = LanguageModel(loaded.parts, roles, exact=False), loaded.parts[roles.decoder]
     given: list[Feeds] = []
     if data is not None and data.kind == "inputs":
         given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, size.count(data, 1))))
     length = window_length(loaded, size.tokens, size.usual_length(data))
-    text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, recall, model.cached_values())
+    text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, cache, model.cached_values())
     name = token_input(decoder)
     source, windows = text.windows(data, [feeds[name] for feeds in given if name], model)
     made = [model.decoder_feeds(ids) for ids in batched(windows)]
@@ -131,7 +133,9 @@ def _for_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: Calibrati
     if size.held_out:
         answers = [[slice(-length, None)] for length in lengths]
         return Inputs(f"the original's answers about {source}", {roles.decoder: batches}, answers=answers)
-    text = _for_decoder(loaded, roles, None, CalibrationSize(thorough=False, mixes=False, tokens=size.tokens), Recall())
+    text = _for_decoder(
+        loaded, roles, None, CalibrationSize(thorough=False, mixes=False, tokens=size.tokens), ResultCache()
+    )
     return Inputs(f"{source}, and {text.source}", {roles.decoder: text.batches[roles.decoder] + batches})
 
 

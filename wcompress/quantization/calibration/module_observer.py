@@ -15,10 +15,10 @@ from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats, Upstream
 from ...core.solution import SharedInput
 from ...core.weight import Role, WeightInfo
-from ...execution.spill import Spill
 from ...frameworks.torch.calls import called, inference, main_output, mask_of
 from ...frameworks.torch.hooks import SeenEnoughError, watching
 from ...frameworks.torch.target import ModuleTarget
+from ...resources.spill import Spill
 from ...system.terminal import progress
 from .matrices import in_weight_layout, matrix_of
 from .observer import PAIRED_TOKENS, Observation, SegmentCursor, Settled, in_blocks
@@ -56,7 +56,7 @@ class ModuleObserver:
     def takes_adapter(self, weight: WeightInfo) -> bool:
         return weight in self._layers
 
-    def survey(
+    def float_stats(
         self,
         groups: Sequence[SharedInput],
         full: bool,
@@ -70,7 +70,7 @@ class ModuleObserver:
                 self._run(stats, item, partial(_add, stats, item))
             yield from ((group, [stats.pop(group.weights[0])]) for group in block)
 
-    def follow(
+    def sequential_stats(
         self,
         groups: Sequence[SharedInput],
         settled: Settled,
@@ -96,13 +96,13 @@ class ModuleObserver:
                 rounded.pass_blocks(passed, _by_name(given))
                 given = {weight: x for weight, x in given.items() if place.get(self._layers[weight], passed) >= passed}
             if index is not None and index < passed:  # the first batch did not reach it
-                yield from self.survey(turn, full=True)
+                yield from self.float_stats(turn, full=True)
                 continue
             last = None if index is None else list(blocks)[index]
             runs = partial(exact.run, weights={}, last=last), partial(rounded.run, weights=_by_name(given), last=last)
-            yield from self._followed(turn, *runs, is_routed=self._layers[turn[0].weights[0]] in experts)
+            yield from self._group_stats(turn, *runs, is_routed=self._layers[turn[0].weights[0]] in experts)
 
-    def _followed(
+    def _group_stats(
         self,
         groups: Sequence[SharedInput],
         exact: Callable[[int], object],

@@ -18,11 +18,11 @@ from ...data.held_chats import answered
 from ...data.rows import texts_of
 from ...data.tokens import Ids, Tokenizer
 from ...data.variety import warn_if_alike
-from ...execution.recall import Recall
 from ...frameworks.torch.calls import can_generate, classes_of, inference, main_output, mask_of, token_names
 from ...frameworks.torch.target import ModuleTarget
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
+from ...resources.cache import ResultCache
 from ...runtime.sampling import Logits
 from .module_observer import ModuleObserver
 from .observer import Inputs, Judged
@@ -104,7 +104,7 @@ def _distance(target: ModuleTarget, item: Any) -> OutputDistance:
 
 
 def inputs_for(
-    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, recall: Recall
+    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
     assert isinstance(target, ModuleTarget)
     model: Any = target.model
@@ -131,7 +131,7 @@ def inputs_for(
         tables[0].num_embeddings,
         size.tokens or min(size.usual_length(data), limit),
         size,
-        recall,
+        cache,
     )
     generates = len(names) == 1 and can_generate(model)
     tokens = [

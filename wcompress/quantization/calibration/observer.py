@@ -13,8 +13,8 @@ from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data
-from ...execution.recall import Recall
-from ...execution.spill import Activations, Spill
+from ...resources.cache import ResultCache
+from ...resources.spill import Activations, Spill
 from .probes import PROBE_ROWS
 from .text import CalibrationSize
 
@@ -33,7 +33,7 @@ class Inputs:
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
     notes: list[str] = field(default_factory=list)  # on what could not be done with them
-    surveyed: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
+    known_stats: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
 
     def first_batches(self, count: int = 1) -> "Inputs":
         return replace(self, batches={part: batches[:count] for part, batches in self.batches.items()})
@@ -76,7 +76,7 @@ class Observer(Protocol):
 
     def takes_adapter(self, weight: WeightInfo) -> bool: ...
 
-    def survey(
+    def float_stats(
         self,
         groups: Sequence[SharedInput],
         full: bool,
@@ -85,7 +85,7 @@ class Observer(Protocol):
     ) -> Iterator[Observation]:
         """The float model's statistics: per channel, or with `full` the whole Hessian."""
 
-    def follow(
+    def sequential_stats(
         self,
         groups: Sequence[SharedInput],
         settled: Settled,
@@ -120,7 +120,7 @@ class Observing(Protocol):
     """The module that runs one kind of target."""
 
     def inputs_for(
-        self, target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, recall: Recall
+        self, target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
     ) -> Inputs | None:
         """None for a model that takes no tokens and has no dataset."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...data.dataset import Data
 from ...data.tokens import BUILT_IN, Ids, Tokenizer, builtin_passages, builtin_windows, varied_windows
 from ...data.variety import is_looping, warns_if_poor
-from ...execution.recall import Recall
+from ...resources.cache import ResultCache
 from ...runtime.sampling import Logits, sample
 from ...system.terminal import progress
 
@@ -69,7 +69,7 @@ class TokenSource:
     vocabulary: int
     length: int
     size: CalibrationSize
-    recall: Recall
+    cache: ResultCache
     cached_values: int = 0  # for each token, if that is known
 
     def windows(self, data: Data | None, given: list[Ids], model: Generator | None) -> tuple[str, list[Ids]]:
@@ -111,7 +111,7 @@ class TokenSource:
         prompts, seed = self._prompts(count, rng), int(self.size.held_out)
         room = self.size.most_cached_values // (self.cached_values * length) if self.cached_values else count
         causes = prompts, length, seed, int(np.clip(room, *_SAMPLED_TOGETHER))
-        written = self.recall(causes, list[list[int]], partial(_written, model, *causes))
+        written = self.cache(causes, list[list[int]], partial(_written, model, *causes))
         windows = list(np.array(written, np.int64))
         varied = [window for window in windows if not is_looping(window)]
         if 2 * len(varied) >= count:

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from ...algorithms.stats import Matrix
 from ...data.media import Feeds
-from ...execution.spill import Activations, Spill
 from ...ir.nodes import key_of
+from ...resources.spill import Activations, Spill
 from ...system.pages import MappedFiles
-from ..reuse import Repeats
+from ..reuse import CompileCache
 from ..runner import inputs_of
 from ..segments import Live, Segment, cut
 from ..staged import Function
@@ -88,7 +88,7 @@ class Backward:
     ) -> None:
         """It takes the model apart, so give it a stateless clone. It raises `NoRuleError` for what it cannot derive."""
         self._names = {name: key_of(port) for name, port in inputs_of(model).items()}
-        self._repeats = Repeats(device)
+        self._repeats = CompileCache(device)
         self._cuts: Cuts = cuts_of(model, outputs, probes, self._repeats.piece_values)
         self._segments = list(cut(self._cuts.wanted))
         self._passed = {key for segment in self._segments for key in segment.inputs} | set(self._cuts.outputs)

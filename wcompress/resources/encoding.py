@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _VALUES, _IN_A_FILE = 1, 2
 _SAMPLED_BYTES = 4096
-_DECIDING_PACKAGES = ("primitives", "algorithms", "core", "runtime", "quantization", "execution")
+_DECIDING_PACKAGES = ("primitives", "algorithms", "core", "runtime", "quantization", "resources")
 
 
 class _Values(msgspec.Struct, array_like=True):

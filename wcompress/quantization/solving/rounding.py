@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.gptq import Curvature
+from ...algorithms.gptq import Hessian
 from ...algorithms.layer import Method, Rounded, round_weight
 from ...algorithms.rotation import Rotated
 from ...algorithms.sensitivity import row_blocks
@@ -35,7 +35,7 @@ class Rounding:
     rotated: Rotated | None
     factors: Matrix | None
     stats: Stats | None  # of these rows alone
-    curvature: Curvature | None
+    hessian: Hessian | None
 
     @property
     def count(self) -> int:
@@ -47,14 +47,14 @@ class Rounding:
             return 1
         if self.stats and self.stats.outputs:
             return len(row_blocks(len(self.rows)))
-        least = _LEAST_ROWS if self.curvature else max(_LEAST_ROWS, _PIECE_VALUES // self.rows.shape[1])
+        least = _LEAST_ROWS if self.hessian else max(_LEAST_ROWS, _PIECE_VALUES // self.rows.shape[1])
         return math.ceil(len(self.rows) / least)
 
     def solve(self, engine: Engine, piece: int) -> Rounded:
         rows = slice(*(len(self.rows) * edge // self.pieces for edge in (piece, piece + 1)))
         weight = self.rows[rows] if self.rotated is None else self.rotated.weight(self.rows, rows)
         stats = self.stats and self.stats.of_weight(0, rows)
-        return round_weight(engine, weight, self.scheme, self.factors, stats, self.curvature, self.method)
+        return round_weight(engine, weight, self.scheme, self.factors, stats, self.hessian, self.method)
 
 
 def assembled(weight: WeightInfo, pieces: Sequence[Quantized]) -> Quantized:

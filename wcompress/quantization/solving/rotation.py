@@ -45,7 +45,7 @@ def rotation_pays(
     # An odd stride, so that both kinds of block in a transformer are tried.
     groups = [group for block in blocks[:: len(blocks) // _TRIALS | 1] for group in block]
     with activity("Trying rotation"):
-        for group, (stats,) in observer.survey(groups, full=True, most_tokens=_TOKENS):
+        for group, (stats,) in observer.float_stats(groups, full=True, most_tokens=_TOKENS):
             weights, own = (
                 [matrix_of(target, weight) for weight in group.weights],
                 [schemes[weight] for weight in group.weights],

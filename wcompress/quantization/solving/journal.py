@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from ...algorithms.low_rank import Adapter
 from ...algorithms.stats import Matrix
 from ...core.solution import SharedInput
-from ...execution.checksummed import read_checksummed, write_checksummed
-from ...execution.encoding import decode, encode
-from ...execution.folder import ENTRY_SUFFIX
-from ...execution.spill import Activations, Spill
-from ...execution.store import DiskWeightStore
 from ...primitives.formats import Format
+from ...resources.checksummed import read_checksummed, write_checksummed
+from ...resources.encoding import decode, encode
+from ...resources.folder import ENTRY_SUFFIX
+from ...resources.spill import Activations, Spill
+from ...resources.store import DiskWeightStore
 from ...system.digest import digest
 from ..calibration.observer import SegmentCursor
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.layer import Method, choose_factors, curvature_of, round_weight, trial_error
+from ...algorithms.layer import Method, choose_factors, hessian_of, round_weight, trial_error
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Stats
 from ...algorithms.trial import TRIAL_ROWS, Judge, Trial
@@ -15,7 +15,7 @@ from ...primitives.formats import Scheme
 
 
 @dataclass(frozen=True)
-class Outlook:
+class GptqTrial:
     """Of one weight. `left` is the share of the probe's error that remains, of what the search alone would leave."""
 
     left: float
@@ -28,14 +28,14 @@ class Outlook:
         return error / of_probe if of_probe else 1.0
 
 
-def outlooks(
+def gptq_trials(
     engine: Engine,
     method: Method,
     weights: Sequence[NDArray[np.generic]],
     probe: Scheme,
     stats: Stats,
     rotated: Rotated | None,
-) -> list[Outlook] | None:
+) -> list[GptqTrial] | None:
     """For `[outputs, inputs]` weights that share an input. None if GPTQ cannot run on it."""
     picks = [np.s_[:: max(1, len(weight) // TRIAL_ROWS)] for weight in weights]
     samples = [np.ascontiguousarray(weight[rows], np.float32) for weight, rows in zip(weights, picks, strict=True)]
@@ -43,12 +43,12 @@ def outlooks(
     before = trial_error(engine, samples, probes, replace(stats, hessian=None), method)
     if rotated is not None:
         samples, stats = list(map(rotated.weight, weights, picks)), rotated.stats(stats)
-    if not before or (curvature := curvature_of(stats)) is None:
+    if not before or (hessian := hessian_of(stats)) is None:
         return None
-    factors = choose_factors(engine, samples, probes, stats, curvature, method, True) if method.balance else None
+    factors = choose_factors(engine, samples, probes, stats, hessian, method, True) if method.balance else None
     # The judge takes the pivots as they are before balancing.
-    by_pivots = Judge(len(stats.energy), factors, stats, pivots=curvature.importance)
+    by_pivots = Judge(len(stats.energy), factors, stats, pivots=hessian.importance)
     if factors is not None:
-        curvature.balance(factors)
-    after = sum(round_weight(engine, rows, probe, factors, stats, curvature, method).error[0] for rows in samples)
-    return [Outlook(after / before, Trial(engine, rows, by_pivots), probe, method.search) for rows in samples]
+        hessian.balance(factors)
+    after = sum(round_weight(engine, rows, probe, factors, stats, hessian, method).error[0] for rows in samples)
+    return [GptqTrial(after / before, Trial(engine, rows, by_pivots), probe, method.search) for rows in samples]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...algorithms.layer import Method, choose_factors, curvature_of, fitted_scheme
+from ...algorithms.layer import Method, choose_factors, fitted_scheme, hessian_of
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import SharedInput
@@ -57,12 +57,12 @@ def rounding_tasks(
     # lookup asks only that the weight stay near, and errors in the head matter more.
     tied = group.weights[0].role == Role.EMBEDDING
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
-    curvatures = [curvature_of(each) if each and (has_one_consumer(group) or tied) else None for each in stats]
+    hessians = [hessian_of(each) if each and (has_one_consumer(group) or tied) else None for each in stats]
     if group.rescalable and method.balance:
         largest = 0.0 if rotated else max(map(peaks.of, group.weights, blocks))
-        factors = choose_factors(engine, samples, schemes, stats[0], curvatures[0], method, group.foldable, largest)
-    if curvatures[0] is not None and factors is not None:
-        curvatures[0].balance(factors)
+        factors = choose_factors(engine, samples, schemes, stats[0], hessians[0], method, group.foldable, largest)
+    if hessians[0] is not None and factors is not None:
+        hessians[0].balance(factors)
     stats = [each and replace(each, hessian=None) for each in stats]
     tasks = []
     if stats[0] and any(len(own) > 1 for own in blocks):  # they would cut the moment's own blocks
@@ -72,7 +72,7 @@ def rounding_tasks(
         scheme = fitted_scheme(samples[index], schemes[index], factors, stats[0] if group.experts == 1 else None)
         for rows, expert, place in blocks[index]:
             own_stats = (each := stats[expert]) and each.of_weight(index, place)
-            tasks.append(Rounding(rows, scheme, own_method, rotated, factors, own_stats, curvatures[expert]))
+            tasks.append(Rounding(rows, scheme, own_method, rotated, factors, own_stats, hessians[expert]))
     return tasks, PreparedGroup(group, list(map(len, blocks)), factors, _problem(seen))
 
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Recall:
+class ResultCache:
     """They lie in the cache folder, since a run's work folder goes when it ends. Without a digest nothing is kept."""
 
     model_digest: Callable[[], str] | None = None

@@ -13,10 +13,10 @@ from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import OUTER_ROLES, WeightInfo
-from ...execution.executor import InOrder
-from ...execution.resources import Resources
 from ...primitives.blas import one_blas_thread
 from ...primitives.formats import Scheme
+from ...resources.executor import InOrder
+from ...resources.job import Resources
 from ...system.terminal import progress
 from ..calibration.matrices import rows_of
 from ..calibration.observer import Observer, SegmentCursor
@@ -80,9 +80,9 @@ class Refiner:
         if not observer.has_data:
             observations = ((group, [None] * group.experts) for group in groups if group not in done)
         elif self._method.gptq:
-            observations = observer.follow(groups, self._results.settled, cursor, self._method.gradients)
+            observations = observer.sequential_stats(groups, self._results.settled, cursor, self._method.gradients)
         else:
-            observations = observer.survey(groups, full=False, cursor=cursor)
+            observations = observer.float_stats(groups, full=False, cursor=cursor)
         for group, stats in observations:
             if not self._heads.issuperset(group.weights) or self._gains_much(group, stats[0]):
                 self._submit(group, stats, observer.takes_adapter)

@@ -17,10 +17,10 @@ import pytest
 
 from wcompress import WcompressError
 from wcompress.algorithms.layer import Method
-from wcompress.execution import cluster
-from wcompress.execution.encoding import decode, encode
 from wcompress.primitives.formats import FORMATS, Scheme
-from wcompress.quantization.refining.rounding import Rounding
+from wcompress.quantization.solving.rounding import Rounding
+from wcompress.resources import cluster
+from wcompress.resources.encoding import decode, encode
 from wcompress.system.pages import MappedFiles, mapped
 
 from ..cli.test_cli import fails

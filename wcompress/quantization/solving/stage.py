@@ -12,12 +12,12 @@ from ...algorithms.rotation import Rotated
 from ...core.solution import ResidualStream, SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
-from ...execution.encoding import code_digest, encode
-from ...execution.resources import Resources
-from ...execution.store import DiskWeightStore
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressWarning
 from ...primitives.formats import Scheme
+from ...resources.encoding import code_digest, encode
+from ...resources.job import Resources
+from ...resources.store import DiskWeightStore
 from ...system.digest import digest
 from ..calibration.calibrate import Calibration
 from ..calibration.observer import Observer

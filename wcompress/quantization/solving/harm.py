@@ -12,10 +12,10 @@ from ...algorithms.stats import Matrix
 from ...core.solution import Solution
 from ...core.target import Target
 from ...core.weight import OUTER_ROLES, WeightInfo
-from ...execution.memory import most_judged_tokens
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
 from ...primitives.layout import Layout
+from ...resources.memory import most_judged_tokens
 from ..calibration.matrices import matrix_of
 from ..calibration.observer import Observer
 from .peaks import Peaks

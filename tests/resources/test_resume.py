@@ -12,10 +12,10 @@ import pytest
 
 from wcompress.api import writing
 from wcompress.data.tokens import builtin_passages
-from wcompress.execution.folder import WorkFolder
-from wcompress.quantization.refining import journal
-from wcompress.quantization.refining.rounding import Rounding
-from wcompress.runtime.reuse import Repeats
+from wcompress.quantization.solving import journal
+from wcompress.quantization.solving.rounding import Rounding
+from wcompress.resources.folder import WorkFolder
+from wcompress.runtime.reuse import CompileCache
 from wcompress.runtime.segments import Run
 from wcompress.system.exchange import undo_exchange
 from wcompress.system.slots import Slots
@@ -46,18 +46,18 @@ def counts(monkeypatch):
     count(Rounding, "solve")
     count(Run, "__init__")
 
-    class Counted(Repeats):
+    class Counted(CompileCache):
         def run_of(self, *arguments):
             counted[Run] += 1
             return super().run_of(*arguments)
 
-    monkeypatch.setattr("wcompress.quantization.calibration.graph.Repeats", Counted)
+    monkeypatch.setattr("wcompress.quantization.calibration.graph.CompileCache", Counted)
     monkeypatch.setattr(journal, "_MARK_SECONDS", 0)
     monkeypatch.setattr(journal, "_MARK_SHARE", np.inf)
     monkeypatch.setattr("wcompress.quantization.calibration.graph._BLOCK_VALUES", 1)
-    monkeypatch.setattr("wcompress.quantization.refining.rotation._BUDGET", 1)
-    monkeypatch.setattr("wcompress.quantization.refining.stage.rotation_pays", lambda *_: True)
-    monkeypatch.setattr("wcompress.quantization.refining.stage.harm_done", lambda *_: None)  # it compiles every segment
+    monkeypatch.setattr("wcompress.quantization.solving.rotation._BUDGET", 1)
+    monkeypatch.setattr("wcompress.quantization.solving.stage.rotation_pays", lambda *_: True)
+    monkeypatch.setattr("wcompress.quantization.solving.stage.harm_done", lambda *_: None)  # it compiles every segment
 
     def taken():
         found = counted[Rounding], counted[Run]

@@ -7,7 +7,7 @@ from wcompress.algorithms.rotation import Rotated, random_reflection
 from wcompress.algorithms.stats import Stats
 from wcompress.primitives.engine import Engine
 from wcompress.primitives.formats import FORMATS, Scheme
-from wcompress.quantization.allocation.outlook import outlooks
+from wcompress.quantization.allocation.gptq_trial import gptq_trials
 
 from ..graphs import gaussian
 
@@ -17,8 +17,8 @@ PROBE, PER_CHANNEL = Scheme(FORMATS["int4_asym"], 32), Scheme(FORMATS["int4_asym
 def outlook_of(weight, inputs, rotated=None):
     stats = Stats.empty(inputs.shape[1], full=True)
     stats.add(inputs)
-    (outlook,) = outlooks(Engine.open(), Method(search=True, gptq=True), [weight], PROBE, stats, rotated)
-    return outlook
+    (gptq_trial,) = gptq_trials(Engine.open(), Method(search=True, gptq=True), [weight], PROBE, stats, rotated)
+    return gptq_trial
 
 
 def test_gptq_is_expected_to_gain_where_inputs_are_correlated():

@@ -19,12 +19,12 @@ from wcompress import WcompressError, compress_weights
 from wcompress.algorithms.layer import peak_of
 from wcompress.bench import large
 from wcompress.bench.checkpoint import write_random_checkpoint
-from wcompress.execution import memory as needs
-from wcompress.execution import spill
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.ir.files import folder_files
 from wcompress.quantization.calibration import inputs
-from wcompress.quantization.refining import rounding
+from wcompress.quantization.solving import rounding
+from wcompress.resources import memory as needs
+from wcompress.resources import spill
 from wcompress.runtime.feeds import token_feeds
 from wcompress.sources.export import mapped
 from wcompress.sources.export import process as export
@@ -111,7 +111,7 @@ def test_a_weight_that_was_changed_in_place_is_not_taken_from_its_file(tmp_path)
     assert list(spans.values()) == [(str(tmp_path / "weights"), 0, 128 * 128 * 4)]
 
 
-def test_links_that_come_with_a_model_are_not_followed(cli_json, tmp_path):
+def test_links_that_come_with_a_model_are_not_group_stats(cli_json, tmp_path):
     source = saved(stack(), tmp_path)
     cli_json("compress", source, "-o", tmp_path / "plain")
     (tmp_path / "private").write_bytes(bytes(128))
@@ -170,7 +170,7 @@ def test_the_streamed_output_is_the_model_that_the_function_gives(cli_json, tmp_
 
 @pytest.mark.parametrize("options", [{}, slowly({"effort": "best", "subset_size": 8, "tokens": 64})])
 def test_weights_in_many_pieces_give_the_same_bytes_on_any_number_of_threads(exported, monkeypatch, options):
-    monkeypatch.setattr("wcompress.quantization.refining.tasks._SAMPLED_ROWS", 128)
+    monkeypatch.setattr("wcompress.quantization.solving.tasks._SAMPLED_ROWS", 128)
     original = CORE.read_model(exported("qwen3") / "openvino_model.xml")
     whole = compress_weights(original.clone(), "int4_asym", group_size=32, **options)
     for name in ("_PIECE_VALUES", "_LEAST_ROWS"):
