@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from wcompress.system import pinned, slots
-from wcompress.system.locks import LOCK
+from wcompress.system.leftovers import LOCK
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links, modes or signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

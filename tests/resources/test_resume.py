@@ -17,7 +17,7 @@ from wcompress.quantization.solving.rounding import Rounding
 from wcompress.resources.folder import WorkFolder
 from wcompress.runtime.reuse import CompileCache
 from wcompress.runtime.segments import Run
-from wcompress.system.exchange import undo_exchange
+from wcompress.system.leftovers import tidy
 from wcompress.system.slots import Slots
 
 from ..cli.test_cli import COMMAND, contents, fails
@@ -211,7 +211,7 @@ def test_killed_at_random_moments_it_gives_the_same_bytes(tmp_path):
             process.kill()
         stages.add(solved())
         if (runs / "out").exists():
-            undo_exchange(runs / "out")  # as any command that is given the folder does
+            tidy([runs / "out"], [])  # as any command that is given the folder does
             assert model_files(runs / "out") == model_files(runs / "unbroken")
     assert len(stages) > 2, stages
     assert start("out").wait() == 0

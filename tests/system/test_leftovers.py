@@ -6,20 +6,25 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import openvino as ov
 import pytest
+from filelock import FileLock
 
 import wcompress
 from wcompress.resources.folder import WorkFolder
-from wcompress.system import exchange, locks
+from wcompress.system import exchange
 from wcompress.system.atomic import staged, staged_folder
-from wcompress.system.leftovers import remove_leftovers, temporary_folder
+from wcompress.system.leftovers import remove_leftovers, temporary_folder, workspace
 
 from ..api.test_outputs import put
 from ..cli.test_cli import contents, fails
 from ..graphs import stack
+from ..systems import posix_only
 
 pytestmark = pytest.mark.windows
 
@@ -113,16 +118,18 @@ def test_every_command_removes_the_leftovers_of_dead_runs_alone(cli, line):
     wcompress.pack("in", "in.wcz")
     cli("compress", "in", "-o", "out")
     assert subprocess.run([sys.executable, "-c", KILLED], env=os.environ | {"TMPDIR": tempfile.tempdir}).returncode == 9
-    resumable = {".resumes.wcompress/lock": b"", f".resumes.wcompress/{SHELF}/a.entry": b"solved"}
+    resumable = {f".resumes.wcompress/{SHELF}/a.entry": b"solved"}
     mine = {".mine.wcompress/notes.txt": b"mine", ".thesis.v2.partial/one.txt": b"mine"}
     dead = [f".{name}.wcompress/scratch/export" for name in ("dead", "resumes")] + [f".dead.wcompress/{SHELF}/0.bin"]
     put("in", resumable | mine | dict.fromkeys([*dead, ".old.wcz.ab12cd34.partial/old.wcz"], b"half"))
+    put("in", {".resumes.wcompress/lock": b""})
     put("tmp", {"wcompress-checkout/lock": b"mine"})
     with WorkFolder(Path("in/alive")).held() as work, staged(Path("in/live.wcz")) as draft, temporary_folder() as live:
         for path in (work.scratch / "export", draft, live / "export"):
             path.write_text("alive")
         assert cli(*line.split())[0] == 0
-        assert [data for data in contents(Path()).values() if data in (b"half", b"alive")] == [b"alive"] * 3
+        files = (file for file in Path().rglob("*") if file.is_file() and file.name != "lock")  # Windows reads no lock
+        assert [data for data in map(Path.read_bytes, files) if data in (b"half", b"alive")] == [b"alive"] * 3
     assert (resumable | mine).items() <= contents(Path("in")).items()
     assert (len(list(Path("in").glob(".*"))), os.listdir("tmp")) == (3, ["wcompress-checkout"])
     if line.startswith("pack"):
@@ -133,6 +140,8 @@ def test_a_leftover_that_is_given_as_the_input_stays(cli):
     ov.save_model(stack(), ".out.ab12cd34.partial/out/openvino_model.xml")
     assert cli("pack", ".out.ab12cd34.partial/out", "-o", "saved.wcz")[0] == 0
     assert len(wcompress.verify("saved.wcz").files) == 2
+    assert cli("compress", ".out.ab12cd34.partial/out", "-o", "out")[0] == 0  # its own draft has such a name too
+    assert len(os.listdir(".out.ab12cd34.partial/out")) == 2
 
 
 def test_a_folder_of_the_users_is_not_taken_as_the_work_folder(cli):
@@ -142,11 +151,39 @@ def test_a_folder_of_the_users_is_not_taken_as_the_work_folder(cli):
     assert contents(Path(".out.wcompress")) == {"notes.txt": b"mine"}
 
 
-def test_on_a_disk_without_locks_runs_work_and_nothing_is_taken_for_dead(monkeypatch):
-    def unsupported(_):
-        raise OSError(errno.ENOLCK, "No locks available")
+@posix_only
+def test_a_link_is_not_taken_as_a_workspace():
+    put("out", OLD)
+    put("far", {"notes.txt": b"mine"})
+    Path("out/.wcompress-exchange").symlink_to("../far")
+    with pytest.raises(wcompress.WcompressError, match=r"holds other things.*kept as"):
+        replace_the_model()
+    assert [contents(Path(name)) for name in ("far", "out-new")] == [{"notes.txt": b"mine"}, NEW]
 
-    monkeypatch.setattr(locks, "_lock", unsupported)
+
+def test_a_workspace_has_one_holder_though_each_removes_it():
+    def hold(_):
+        with suppress(BlockingIOError), workspace(Path(".out.wcompress").absolute()) as folder:
+            (folder / "scratch").mkdir()
+            time.sleep(0.001)
+            (folder / "scratch").rmdir()
+            return True
+
+    with ThreadPoolExecutor(4) as pool:
+        assert any(list(pool.map(hold, range(200))))
+    remove_leftovers(Path())
+    assert os.listdir() == ["tmp"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_on_a_disk_without_locks_runs_work_and_nothing_is_taken_for_dead(monkeypatch, code):
+    def unsupported(*_, **__):
+        raise OSError(code, "No locks available")
+
+    if sys.platform == "win32":
+        monkeypatch.setattr(FileLock, "acquire", unsupported)
+    else:
+        monkeypatch.setattr("fcntl.flock", unsupported)
     with staged(Path("file")) as draft:
         draft.write_text("whole")
         remove_leftovers(Path())

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -25,9 +25,8 @@ from ..sources.request import SourceRequest
 from ..sources.resolve import other_folders
 from ..system.atomic import check_writable
 from ..system.digest import digest
-from ..system.leftovers import temporary_folder
+from ..system.leftovers import temporary_folder, tidy
 from ..system.places import is_within, real
-from .tidying import tidy
 
 Location = str | PathLike[str]
 
@@ -122,14 +121,12 @@ class OutputRequest:
     @contextmanager
     def work_folder(self) -> Iterator[WorkFolder]:
         """A run that writes no model is not resumed, and keeps out of the way of one that does."""
-        with ExitStack() as stack:
-            if self.model is not None:
-                yield stack.enter_context(self.work.held())
-                return
-            if self.work_dir:
-                self.work_dir.mkdir(parents=True, exist_ok=True)
-            place = stack.enter_context(temporary_folder(self.work_dir))
-            yield stack.enter_context(WorkFolder(place / "model", resumes=False).held())
+        if self.model is not None:
+            with self.work.held() as work:
+                yield work
+        else:
+            with temporary_folder(self.work_dir) as place, WorkFolder(place / "model", resumes=False).held() as work:
+                yield work
 
     def may_replace(self, file: Path) -> bool:
         return self.force or (self.model is not None and self.work.claims.covers(file))

@@ -8,8 +8,7 @@ import openvino as ov
 from ..primitives.errors import WcompressError, one_of
 from ..primitives.parallel import thread_count
 from ..system.atomic import check_file_output, check_writable, staged
-from ..system.exchange import undo_exchange
-from ..system.leftovers import remove_leftovers
+from ..system.leftovers import tidy
 from ..system.places import is_within, real
 from .reader import is_archive
 from .sources import listed
@@ -35,9 +34,7 @@ def pack(
     source = str(model) if isinstance(model, str | Path) else None
     check_archive_output(output, source, force)
     check_writable(output)
-    remove_leftovers(real(output).parent, [source] if source else [])
-    if source:
-        undo_exchange(real(source))
+    tidy([source] if source else [], [output])
     return write_packed(model, output, coder, threads, lambda: check_archive_output(output, source, force))
 
 

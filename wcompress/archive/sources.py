@@ -15,7 +15,7 @@ from ..ir.files import last_line, read_model, weights_of
 from ..ir.streamed import save_ir
 from ..primitives.coders.tables import Bytes
 from ..primitives.errors import WcompressError, WcompressWarning
-from ..system.leftovers import belongs_to_a_run, temporary_folder
+from ..system.leftovers import is_workspace, temporary_folder
 from .index import MAX_NAMES, check_name
 from .ir import ir_tensors
 from .naming import names_archive
@@ -83,7 +83,7 @@ def _folder(folder: Path, leave_out: Path | None) -> Listing:
         if real in above:
             raise WcompressError(f"{path} is a link to a folder that holds it.")
         if path.is_dir():
-            children = sorted((child for child in path.iterdir() if not belongs_to_a_run(child)), reverse=True)
+            children = sorted((child for child in path.iterdir() if not is_workspace(child)), reverse=True)
             pending += [(child, (*above, real)) for child in children]
             empty_folders += [] if children else [name]
         elif not path.is_file():

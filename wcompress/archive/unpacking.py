@@ -13,8 +13,8 @@ from ..ir.destination import Destination
 from ..ir.three_bits import is_file_for_another_runtime
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.atomic import staged_folder
-from ..system.leftovers import belongs_to_a_run, remove_leftovers, temporary_folder
-from ..system.places import is_a_files_name, is_direct, is_real_folder, names_in, real
+from ..system.leftovers import is_workspace, temporary_folder, tidy
+from ..system.places import is_a_files_name, is_direct, is_real_folder, names_in
 from ..system.terminal import size_text
 from .reader import Reader, open_archive
 from .summary import ArchiveSummary, summary_of
@@ -37,6 +37,7 @@ def unpack(
     With `force` they replace the model that is there. Its folder's other files stay as they are.
     """
     output = Path(output).expanduser()
+    tidy([archive], [output])
     summary, graphs = _unpack(archive, output, threads, force)
     for xml in filter(is_file_for_another_runtime, graphs):
         message = (
@@ -49,8 +50,6 @@ def unpack(
 
 def _unpack(archive: str | Path, output: Path, threads: int | None, force: bool) -> tuple[ArchiveSummary, list[Path]]:
     """It also gives the graphs that have 3-bit weights."""
-    for folder in (real(output), real(output).parent):
-        remove_leftovers(folder, [archive])
     with open_archive(archive, threads) as reader:
         destination = Destination(output, force, archive, also_own=partial(_unpacked_before, reader))
         destination.check()
@@ -69,7 +68,7 @@ def _unpacked_before(reader: Reader, folder: Path) -> set[str]:
     there = {name for name in reader.files if is_direct(folder, name) and (folder / name).is_file()}
     if len(there) == len(reader.files):
         names = (name for name in names_in(folder) if not is_real_folder(folder / name))
-        if all(name in there or belongs_to_a_run(folder / Path(name).parts[0]) for name in names):
+        if all(name in there or is_workspace(folder / Path(name).parts[0]) for name in names):
             return there
     weights = {Path(file.name).with_suffix("") for file in reader.index.files if file.tensors}
     models = (name for name in there if name.lower().endswith(_MODEL_FILES))

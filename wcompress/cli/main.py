@@ -46,8 +46,8 @@ def _run(argv: Sequence[str] | None) -> int:
             import_openvino_runtime()
             if argv is None:
                 claim_process()
-        from ..api.tidying import tidy
         from ..primitives.errors import WcompressError, WcompressWarning
+        from ..system.leftovers import tidy
 
         command = importlib.import_module(f"{__package__}.{arguments.command}")
 
@@ -57,7 +57,7 @@ def _run(argv: Sequence[str] | None) -> int:
             warnings.simplefilter("default", WcompressWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", _with_flags(str(message), arguments.flags))
             if arguments.command not in ("compress", "decompose"):  # theirs is part of checking the outputs
-                tidy(paths_read(arguments), paths_written(arguments), None)
+                tidy(paths_read(arguments), paths_written(arguments))
             result: Result | None = command.run(arguments)
         if result is not None:
             text = json.dumps(result.to_dict(), indent=2) if arguments.json else str(result)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..primitives.errors import WcompressError, WcompressWarning
 from ..system.atomic import check_replaceable, check_writable
-from ..system.leftovers import belongs_to_a_run
+from ..system.leftovers import is_workspace
 from ..system.places import inode, is_real_folder, is_within, names_in, real
 from .ownership import (
     RECORD,
@@ -45,7 +45,7 @@ class Destination:
             return set()
         if not folder.is_dir():
             raise WcompressError(f"{self.path} is a file. The output is a folder.")
-        if all(map(belongs_to_a_run, folder.iterdir())):
+        if all(map(is_workspace, folder.iterdir())):
             return set()
         named = set(self.also_own(folder))
         old = own_files(folder) | named

@@ -1,24 +1,22 @@
-"""The work folder. It lasts from the start of a run until the output is in place, and only one run holds it."""
+"""The work folder: the workspace that lasts from the start of a run until the output is in place."""
 
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..core.weight import WeightInfo
 from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
-from ..system.leftovers import WORK_SUFFIX, is_work_folder
-from ..system.locks import clear, holding
-from ..system.pinned import remove_once_empty
+from ..system.claims import Claims
+from ..system.leftovers import CLAIMS, SCRATCH, WORK_SUFFIX, clear, has_solved_weights, workspace
+from ..system.leftovers import ENTRY_SUFFIX as ENTRY_SUFFIX
+from ..system.pinned import remove_if_empty
 from ..system.places import real, with_room
 from ..system.stamps import SourceChanged
 from ..system.terminal import size_text
-from .abandoned import CLAIMS, SCRATCH, keep_what_resumes
-from .abandoned import ENTRY_SUFFIX as ENTRY_SUFFIX
-from .claims import Claims
 from .store import DiskWeightStore, store_bytes, store_name
 
 
@@ -38,28 +36,40 @@ class WorkFolder:
     @contextmanager
     def held(self) -> Iterator["WorkFolder"]:
         """After a failure the folder stays, if a later run can go on from it."""
-        if os.path.lexists(self.path) and not is_work_folder(self.path):
-            raise WcompressError(f"{self.path} is needed as the work folder, but holds other things. Move it away.")
+        absent = [folder for folder in self.path.parents if not os.path.exists(folder)]
+        try:
+            with self._workspace(), self._kept_if_it_resumes():
+                yield self
+        except BaseException:
+            for folder in absent:
+                remove_if_empty(folder)
+            raise
+
+    @contextmanager
+    def _workspace(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(_unmade_after_a_failure(self.path.parents))
             try:
-                stack.enter_context(holding(self.path))
-                shutil.rmtree(self.scratch, ignore_errors=True)
+                stack.enter_context(workspace(self.path))
                 self.scratch.mkdir(exist_ok=True)
             except BlockingIOError:
                 raise WcompressError(f"Another run is writing {self._output}. Wait for it, or stop it.") from None
             except OSError as error:
                 raise WcompressError(f"Cannot write {self.path}: {error.strerror or error}.") from None
-            try:
-                with self._explaining_a_full_disk():
-                    yield self
-            except BaseException as error:
-                if not self._resumes or isinstance(error, SourceChanged):
-                    clear(self.path)
-                elif keep_what_resumes(self.path, with_claims=isinstance(error, KeyboardInterrupt)):
-                    error.add_note(f"The solved weights stay in {self.path}, and the same command goes on from them.")
-                raise
-            clear(self.path)
+            yield
+
+    @contextmanager
+    def _kept_if_it_resumes(self) -> Iterator[None]:
+        try:
+            with self._explaining_a_full_disk():
+                yield
+        except BaseException as error:
+            may_resume = self._resumes and not isinstance(error, SourceChanged)
+            if may_resume and has_solved_weights(self.path):
+                error.add_note(f"The solved weights stay in {self.path}, and the same command goes on from them.")
+            elif not (may_resume and isinstance(error, KeyboardInterrupt)):  # after Ctrl-C, its claims stay
+                clear(self.path)
+            raise
+        clear(self.path)
 
     @contextmanager
     def _explaining_a_full_disk(self) -> Iterator[None]:
@@ -91,19 +101,6 @@ class WorkFolder:
 
     def store(self, schemes: Mapping[WeightInfo, Scheme]) -> DiskWeightStore:
         return DiskWeightStore(self.path / store_name(schemes), schemes)
-
-
-@contextmanager
-def _unmade_after_a_failure(folders: Iterable[Path]) -> Iterator[None]:
-    absent = [folder for folder in folders if not os.path.exists(folder)]
-    try:
-        yield
-    except BaseException:
-        for folder in absent:
-            remove_once_empty(folder)
-            with suppress(OSError):
-                folder.rmdir()
-        raise
 
 
 def _taken(file: Path) -> int:

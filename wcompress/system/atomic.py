@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -10,8 +9,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from ..primitives.errors import WcompressError
-from .exchange import exchange, move_new
-from .leftovers import draft_folder, remove_leftovers
+from .exchange import exchange, keep_mode, move_new
+from .leftovers import EXCHANGE, remove_leftovers, temporary_folder, workspace
 from .pinned import is_pinned, patiently
 from .places import real, with_room
 
@@ -31,8 +30,7 @@ def staged(path: Path, check: Callable[[], object] | None = None) -> Iterator[Pa
             with _kept_if_refused(draft, path):
                 if check is not None:
                     check()
-            with suppress(OSError):  # a private file stays private, on a disk that knows of that
-                shutil.copymode(path, draft)
+            keep_mode(path, draft)
             patiently(lambda: draft.replace(path))
 
 
@@ -55,7 +53,8 @@ def staged_folder(path: Path, outgoing: Callable[[Path], Collection[str]]) -> It
                     raise
                 if not path.is_dir():
                     raise WcompressError(f"{path} is a file. The output is a folder.") from None
-                exchange(draft, path, lambda: outgoing(draft))
+                with workspace(path / EXCHANGE) as aside:
+                    exchange(draft, outgoing(draft), aside)
 
 
 def write_text(path: Path, text: str, check: Callable[[], object] | None = None) -> None:
@@ -68,7 +67,7 @@ def check_writable(path: Path) -> None:
     path = with_room(real(path))
     with _explained(path):
         home = path if path.is_dir() else next(filter(os.path.lexists, path.parents))
-        with draft_folder(path.name, home):
+        with temporary_folder(home, prefix=f".{path.name}."):
             pass
 
 
@@ -104,9 +103,8 @@ def _is_reached_from_beside(folder: Path) -> bool:
 @contextmanager
 def _draft(path: Path, home: Path) -> Iterator[Path]:
     with _explained(path):
-        home.mkdir(parents=True, exist_ok=True)
-        remove_leftovers(home, name=path.name)
-        with draft_folder(path.name, home) as folder:
+        remove_leftovers(home, prefix=f".{path.name}.")
+        with temporary_folder(home, prefix=f".{path.name}.") as folder:
             yield folder / path.name
 
 

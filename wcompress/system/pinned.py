@@ -19,7 +19,7 @@ from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
-from .places import is_link, is_real_folder, names_in, stamp
+from .places import is_link, is_real_folder, stamp
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +28,6 @@ PINS_FILES = sys.platform == "win32"
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # a virus scanner or an indexer opens each new file for a moment
 
 _waiting: dict[Path, str | None] = {}  # with each file's stamp, since a later run may have made it its own
-_emptied: set[Path] = set()
 _kept_for_good: dict[Hashable, object] = {}
 _kept_for_the_call: ContextVar[dict[Hashable, object]] = ContextVar("kept")
 
@@ -57,45 +56,42 @@ def remove(path: Path) -> None:
     with suppress(OSError):
         if is_real_folder(path):
             shutil.rmtree(path, ignore_errors=True)
+            if PINS_FILES:
+                for left in list(path.iterdir()):
+                    remove(left)
+                _waiting[path] = None
         else:
-            path.unlink()
+            _remove_file(path)
+
+
+def _remove_file(file: Path) -> None:
+    if PINS_FILES and os.path.lexists(file):
+        _waiting[file] = stamp(file)
+        if not is_link(file) and not os.access(file, os.W_OK):
+            file.chmod(stat.S_IWRITE)
+    file.unlink()
+    _waiting.pop(file, None)
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Now, or once what waits in it to be deleted is gone."""
+    if any(path.parent == folder for path in list(_waiting)):
+        _waiting[folder] = None
     with suppress(OSError):
-        if PINS_FILES and os.path.lexists(path):
-            left = [path / name for name in names_in(path)] if is_real_folder(path) else []
-            for file in left or [path]:
-                _waiting[file] = None if is_real_folder(file) else stamp(file)
-                _emptied.update(folder for folder in file.parents if folder.is_relative_to(path))
-
-
-def remove_once_empty(folder: Path) -> None:
-    """If only files that wait to be deleted are in it."""
-    if any(file.is_relative_to(folder) for file in list(_waiting)):
-        _emptied.add(folder)
-
-
-def waits(path: Path) -> bool:
-    return path in _waiting or path in _emptied
+        folder.rmdir()
 
 
 @atexit.register
 def finish_removals() -> None:
     """Deletes what was pinned, and is not any more."""
-    if not _waiting:
-        return
-    gc.collect()
-    for file, stamped in list(_waiting.items()):
-        with suppress(OSError):
-            if stamp(file) == stamped and stamped is not None:
-                if not is_link(file) and not os.access(file, os.W_OK):
-                    file.chmod(stat.S_IWRITE)
-                file.unlink()
-            elif is_real_folder(file):
-                file.rmdir()
-            _waiting.pop(file, None)
-    for folder in sorted(_emptied, reverse=True):
-        with suppress(OSError):
-            folder.rmdir()
-    _emptied.intersection_update({folder for file in list(_waiting) for folder in file.parents})
+    if _waiting:
+        gc.collect()
+    for path in sorted(_waiting, reverse=True):  # a folder comes after all that it holds
+        stamped = _waiting.pop(path, None)
+        if stamped is None:
+            remove_if_empty(path)
+        elif stamped == stamp(path):
+            remove(path)
 
 
 def kept(key: Hashable, make: Callable[[], R]) -> R:

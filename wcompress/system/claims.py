@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..system.places import real, stamp
+from .places import real, stamp
 
 
 class _Claim(msgspec.Struct):
