@@ -161,9 +161,16 @@ def test_a_link_is_not_taken_as_a_workspace():
     assert [contents(Path(name)) for name in ("far", "out-new")] == [{"notes.txt": b"mine"}, NEW]
 
 
+def test_a_result_is_kept_while_another_run_exchanges_the_folders_files():
+    put("out", OLD)
+    with workspace(Path("out/.wcompress-exchange")), pytest.raises(wcompress.WcompressError, match="Another run"):
+        replace_the_model()
+    assert [contents(Path(name)) for name in ("out", "out-new")] == [OLD, NEW]
+
+
 def test_a_workspace_has_one_holder_though_each_removes_it():
     def hold(_):
-        with suppress(BlockingIOError), workspace(Path(".out.wcompress").absolute()) as folder:
+        with suppress(wcompress.WcompressError), workspace(Path(".out.wcompress").absolute()) as folder:
             (folder / "scratch").mkdir()
             time.sleep(0.001)
             (folder / "scratch").rmdir()

@@ -1,6 +1,7 @@
 """Files of records with a checksum. One that is missing, cut short or damaged reads as absent."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import file_digest
 from pathlib import Path
 
 from xxhash import xxh3_128
@@ -8,7 +9,6 @@ from xxhash import xxh3_128
 from ..system.pinned import patiently
 
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
-_RUN = 1 << 20
 
 
 def write_checksummed(path: Path, records: Iterable[bytes]) -> None:
@@ -31,9 +31,8 @@ def read_checksummed(path: Path) -> Iterator[bytes]:
     if not path.is_file():
         return
     with path.open("rb") as file:
-        checksum, state = file.read(_CHECKSUM_BYTES), xxh3_128(path.name.encode())
-        while run := file.read(_RUN):
-            state.update(run)
+        checksum = file.read(_CHECKSUM_BYTES)
+        state = file_digest(file, lambda: xxh3_128(path.name.encode()))
         if state.digest() == checksum:
             file.seek(_CHECKSUM_BYTES)
             while length := file.read(_LENGTH_BYTES):

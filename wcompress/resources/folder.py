@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.weight import WeightInfo
@@ -38,7 +38,8 @@ class WorkFolder:
         """After a failure the folder stays, if a later run can go on from it."""
         absent = [folder for folder in self.path.parents if not os.path.exists(folder)]
         try:
-            with self._workspace(), self._kept_if_it_resumes():
+            with workspace(self.path), self._kept_if_it_resumes(), self._explaining_a_full_disk():
+                self.scratch.mkdir(exist_ok=True)
                 yield self
         except BaseException:
             for folder in absent:
@@ -46,22 +47,9 @@ class WorkFolder:
             raise
 
     @contextmanager
-    def _workspace(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(workspace(self.path))
-                self.scratch.mkdir(exist_ok=True)
-            except BlockingIOError:
-                raise WcompressError(f"Another run is writing {self._output}. Wait for it, or stop it.") from None
-            except OSError as error:
-                raise WcompressError(f"Cannot write {self.path}: {error.strerror or error}.") from None
-            yield
-
-    @contextmanager
     def _kept_if_it_resumes(self) -> Iterator[None]:
         try:
-            with self._explaining_a_full_disk():
-                yield
+            yield
         except BaseException as error:
             may_resume = self._resumes and not isinstance(error, SourceChanged)
             if may_resume and has_solved_weights(self.path):

@@ -43,10 +43,7 @@ _given_as_input: set[Path] = set()  # leftovers that this process reads, and so 
 
 @contextmanager
 def workspace(folder: Path, *, is_leftover: bool = False) -> Iterator[Path]:
-    """Holds the folder, which is made if need be, and removed if it is left empty.
-
-    `BlockingIOError` says that another run has it.
-    """
+    """Holds the folder, which is made if need be, and removed if it is left empty."""
     if os.path.lexists(folder) and not is_workspace(folder):
         raise WcompressError(f"{folder} is needed as a work folder, but holds other things. Move it away.")
     with _locked(folder, is_leftover=is_leftover):
@@ -132,10 +129,11 @@ def _locked(folder: Path, *, is_leftover: bool) -> Iterator[None]:
     # A soft lock would outlast a kill.
     lock = FileLock(folder / LOCK, thread_local=False, fallback_to_soft=False)
     try:
-        _acquire(lock, seconds=0 if is_leftover else _PATIENCE_SECONDS)
+        if not _acquired(lock, seconds=0 if is_leftover else _PATIENCE_SECONDS):
+            raise WcompressError(f"Another run is writing in {folder}. Wait for it, or stop it.")
     except OSError as error:
         if is_leftover or error.errno not in _NO_LOCKS:  # without locks a run goes on, but none can be told to be dead
-            raise
+            raise WcompressError(f"Cannot write {folder}: {error.strerror or error}.") from None
     try:
         yield
     finally:
@@ -145,10 +143,10 @@ def _locked(folder: Path, *, is_leftover: bool) -> Iterator[None]:
         remove_if_empty(folder)
 
 
-def _acquire(lock: FileLock, seconds: float) -> None:
+def _acquired(lock: FileLock, seconds: float) -> bool:
     for _ in range(_TRIES):
         # Its last holder may remove the folder at any moment, and each try makes that again.
         with suppress(FileNotFoundError, FileExistsError, Timeout):
             lock.acquire(timeout=seconds / _TRIES)
-            return
-    raise BlockingIOError(errno.EAGAIN, "Another run is using it")
+            return True
+    return False
