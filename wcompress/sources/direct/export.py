@@ -10,7 +10,7 @@ from ...ir.streamed import save_ir
 from ...system.text import read_config
 from ..checkpoint.tensors import Checkpoint, NotUnderstood
 from .accounting import accounted
-from .decoder import decoder_of
+from .decoder import EMBEDDING, Decoder
 from .graph import graph_of
 from .inert import OF_GENERATION
 from .layers import Layers
@@ -22,9 +22,12 @@ def build(checkpoint: Checkpoint, folder: Path) -> ModelFiles:
     """If it raises `NotUnderstood`, nothing was written."""
     if (checkpoint.folder / "modules.json").exists():
         raise NotUnderstood("it is a sentence-transformers model")
-    decoder = decoder_of(checkpoint.config)
-    layers = Layers(decoder, accounted(decoder, checkpoint.tensors))
-    model, xml = graph_of(decoder, layers), folder / "openvino_model.xml"
+    decoder = Decoder(checkpoint.config)
+    tensors = accounted(decoder, checkpoint.tensors)
+    float_type = decoder.float_type or tensors[EMBEDDING].dtype.name
+    layers = Layers(tensors, float_type, decoder.activation, decoder.epsilon, offset_gains=decoder.family.offset_gains)
+    model = graph_of(decoder, layers)
+    xml = folder / "openvino_model.xml"
     in_config = {name: value for name, value in checkpoint.config.items() if name in OF_GENERATION}
     generation = read_config(checkpoint.folder / _GENERATION) or {k: v for k, v in in_config.items() if v is not None}
     save_ir(model, xml)

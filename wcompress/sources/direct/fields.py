@@ -13,8 +13,14 @@ _MOST = 1 << 24
 
 class Fields:
     def __init__(self, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, within: str = "") -> None:
-        self._values, self._defaults, self._within = values, defaults or {}, within
+        self._values = values
+        self._defaults = defaults or {}
+        self._within = within
         self._read: set[str] = set()
+
+    def has(self, name: str) -> bool:
+        """Whether the family has this optional field, which it says by giving a default."""
+        return name in self._defaults
 
     def get(self, name: str) -> Any:
         """A field that is given as null stays None, as it does in transformers."""
@@ -33,8 +39,8 @@ class Fields:
             raise self.wrong(name, "a positive number")
         return float(value)
 
-    def number_if_set(self, name: str) -> float | None:
-        return None if self.get(name) is None else self.number(name)
+    def optional_number(self, name: str) -> float | None:
+        return self.number(name) if self.has(name) and self.get(name) is not None else None
 
     def numbers(self, name: str, count: int) -> tuple[float, ...]:
         values = self.get(name)
@@ -47,6 +53,9 @@ class Fields:
         if value not in (True, False):
             raise self.wrong(name, "true or false")
         return bool(value)
+
+    def optional_flag(self, name: str, *, otherwise: bool = False) -> bool:
+        return self.flag(name) if self.has(name) else otherwise
 
     def items(self, name: str, count: int | None = None) -> list[Any] | None:
         values = self.get(name)

@@ -1,6 +1,7 @@
 """The layers that hold a checkpoint's tensors, under the names that optimum's export gives them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import openvino as ov
@@ -11,40 +12,43 @@ from ...ir.editor import mark_decompression
 from ...ir.nodes import FLOAT_NAMES, JOINED, type_name
 from ...system.pages import Span, bytes_in
 from ..checkpoint.tensors import NotUnderstood, StoredTensor, Tensor
-from .accounting import EMBEDDING
-from .decoder import Decoder
 from .nodes import Port, Scope, f32, i32, i64
 
+ACTIVATIONS = SILU, GELU, GELU_TANH = "silu", "gelu", "gelu_pytorch_tanh"
+_NARROW = ("float16", "bfloat16")
 _TYPES = {long: getattr(ov.Type, short) for short, long in FLOAT_NAMES.items()}
 
 
+@dataclass
 class Layers:
-    """Each matrix becomes an input of the model, and `links` says what is to take its place."""
+    """The layers of one graph. Each matrix becomes an input of the model, and `links` says what takes its place."""
 
-    def __init__(self, decoder: Decoder, tensors: Mapping[str, Tensor]) -> None:
-        self._decoder, self._tensors = decoder, tensors
-        self.links: dict[ov.Node, Span | Computed] = {}
-        self.float_type = decoder.float_type or tensors[EMBEDDING].dtype.name
-        # optimum traces 16-bit layers through stand-ins, which shows in their names.
-        self._is_narrow = self.float_type in ("float16", "bfloat16")
+    tensors: Mapping[str, Tensor]
+    float_type: str  # as Torch names it
+    activation_name: str
+    epsilon: float
+    offset_gains: bool
+    links: dict[ov.Node, Span | Computed] = field(default_factory=dict)
 
     def function(self, name: str) -> str:
-        return f"ov_ext::{name}" if self._is_narrow else name
+        """A function's name in optimum's export, which traces 16-bit layers through stand-ins."""
+        return f"ov_ext::{name}" if self.float_type in _NARROW else name
 
-    def embedding(self, scope: Scope, tokens: Port) -> tuple[Port, Port]:
+    def embedding(self, scope: Scope, tokens: Port, *, own_module: bool) -> tuple[Port, Port]:
         """The embedded tokens, and the table."""
-        is_plain = self._decoder.family.embedding_module or not self._is_narrow
+        is_plain = own_module or self.float_type not in _NARROW
         function, name = ("embedding", "weight") if is_plain else ("ov_ext::embedding", "_openvino_orig_weight")
-        table = self._widened(scope, function, self._linked(EMBEDDING, f"self.{scope.path}.{name}"))
+        table = self._widened(scope, function, self._linked(f"{scope.path}.weight", f"self.{scope.path}.{name}"))
         rows = scope(function, "Convert", tokens, destination_type="i32")
         return scope(function, "Gather", table, rows, i32(0)), table
 
     def linear(self, scope: Scope, source: Port, matrix: Port | None = None) -> Port:
-        function, name = self.function("linear"), f"self.{scope.path}.{'_openvino_orig_' * self._is_narrow}"
+        function = self.function("linear")
+        name = f"self.{scope.path}.{'_openvino_orig_' if self.float_type in _NARROW else ''}"
         if matrix is None:
             matrix = self._widened(scope, function, self._linked(f"{scope.path}.weight", f"{name}weight"))
         product = scope(function, "MatMul", source, matrix, transpose_a=False, transpose_b=True)
-        if (bias := self._tensors.get(f"{scope.path}.bias")) is None:
+        if (bias := self.tensors.get(f"{scope.path}.bias")) is None:
             return product
         if bias.dtype == np.float32:
             return scope(function, "Add", product, f32(bias.values(), rank=3))
@@ -55,30 +59,30 @@ class Layers:
 
     def norm(self, scope: Scope, source: Port, rank: int = 3) -> Port:
         mean = scope("mean", "ReduceMean", scope("pow", "Power", source, f32(2, rank)), i64([-1]), keep_dims=True)
-        root = scope("rsqrt", "Sqrt", scope.add(mean, f32(self._decoder.epsilon, rank)))
+        root = scope("rsqrt", "Sqrt", scope.add(mean, f32(self.epsilon, rank)))
         normalized = scope.multiply(source, scope("rsqrt", "Divide", f32(1, rank), root))
-        gain = self._tensors[f"{scope.path}.weight"].values().astype(np.float32)
-        if self._decoder.family.offset_gains:
+        gain = self.tensors[f"{scope.path}.weight"].values().astype(np.float32)
+        if self.offset_gains:
             return scope.multiply(normalized, f32(gain + 1, rank))
         return scope.multiply(f32(gain, rank), normalized)
 
-    def router(self, scope: Scope, source: Port, tensor: str) -> Port:
-        matrix = f32(self._tensors[tensor].values())
-        matrix.get_node().set_friendly_name(f"self.{scope.path}.weight")
-        return scope("linear", "MatMul", source, matrix, transpose_a=False, transpose_b=True)
+    def activation(self, scope: Scope, source: Port) -> Port:
+        if self.activation_name == SILU:
+            return scope("silu", "Swish", source)
+        return scope("gelu", "Gelu", source, approximation_mode="TANH" if self.activation_name == GELU_TANH else "ERF")
 
     def stack(self, name: str, tensors: Sequence[str]) -> Port:
         """The experts' matrices, which lie apart in the checkpoint, as one weight."""
-        if len({self._tensors[tensor].dtype for tensor in tensors}) > 1:
+        if len({self.tensors[tensor].dtype for tensor in tensors}) > 1:
             raise NotUnderstood(f"{tensors[0]} and the other experts' matrices differ in their float type")
         joined = opset.concat([self._linked(tensor, f"self.{tensor}") for tensor in tensors], 0, name=name + JOINED)
-        stack = opset.reshape(joined, i64([len(tensors), *self._tensors[tensors[0]].shape]), False)
+        stack = opset.reshape(joined, i64([len(tensors), *self.tensors[tensors[0]].shape]), False)
         stack = stack if type_name(stack) == "f32" else opset.convert(stack, "f32")
         stack.set_friendly_name(name)
         return stack.output(0)
 
     def _linked(self, tensor_name: str, name: str) -> Port:
-        tensor = self._tensors[tensor_name]
+        tensor = self.tensors[tensor_name]
         parameter = ov.op.Parameter(_TYPES[tensor.dtype.name], ov.Shape(tensor.shape))
         parameter.set_friendly_name(name)
         self.links[parameter] = tensor.span if isinstance(tensor, StoredTensor) else tensor

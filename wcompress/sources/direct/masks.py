@@ -10,14 +10,14 @@ _HIDDEN = -65504.0  # the least f16
 
 
 class Masks:
-    """The first block's input and cache give the sizes for every block."""
+    """The masks of every block, sized by the cache of the first that has attention."""
 
-    def __init__(self, scope: Scope, attention_mask: Port, first_input: Port, first_cache: Port) -> None:
+    def __init__(self, scope: Scope, attention_mask: Port, input_shape: Port, first_cache: Port) -> None:
         self._scope = scope
-        self.input_shape = scope.shape_of(first_input)
-        batch, new = scope.pick(self.input_shape, 0), scope.pick(self.input_shape, 1)
+        batch, new = scope.pick(input_shape, 0), scope.pick(input_shape, 1)
         past = scope.pick(scope.shape_of(first_cache), 2)
-        total, new_list = scope.add(past, new), self._listed(new)
+        total = scope.add(past, new)
+        new_list = self._listed(new)
         self.total_length = scope.add(self._listed(past), new_list)
         self._keys = scope.unsqueeze(self._range(i32(0), total), 0, 1, 2)
         offsets = self._range(i32(0), scope("size", "Squeeze", new_list, i32(0)))
@@ -30,7 +30,8 @@ class Masks:
 
     def of(self, window: int | None) -> Port:
         if window not in self._made:
-            scope, is_seen = self._scope, self._is_earlier
+            scope = self._scope
+            is_seen = self._is_earlier
             if window is not None:
                 is_near = scope("gt", "Greater", self._keys, scope("sub", "Add", self._queries, i64([[[[-window]]]])))
                 is_seen = self._all(is_near, is_seen)

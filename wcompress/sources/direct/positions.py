@@ -8,14 +8,17 @@ class Positions:
     """The layers share each table of cosines and sines."""
 
     def __init__(self, model: Scope, position_ids: Port) -> None:
-        self._model, self._ids, scope = model, position_ids, model / "rotary_emb"
+        self._model = model
+        self._ids = position_ids
+        scope = model / "rotary_emb"
         self._row = scope.convert(scope.unsqueeze(position_ids, 1), "f32")
         self._tables: dict[Rotary, list[Port]] = {}
 
-    def turned(self, scope: Scope, heads: Port, rotary: Rotary, may_be_partial: bool) -> Port:
+    def turned(self, scope: Scope, heads: Port, rotary: Rotary, *, may_be_partial: bool) -> Port:
         if rotary not in self._tables:
             self._tables[rotary] = [scope.unsqueeze(table, 1) for table in self._cos_and_sin(rotary)]
-        (cos, sin), half = self._tables[rotary], rotary.width // 2
+        cos, sin = self._tables[rotary]
+        half = rotary.width // 2
         part = scope.slice(heads, 0, rotary.width, 3) if may_be_partial else heads
         minus_one = scope("neg", "Convert", i32(-1), destination_type="f32")
         negated = scope("neg", "Multiply", scope.slice(part, half, END, 3), minus_one)

@@ -5,14 +5,16 @@ LongRoPE (Ding et al., 2024).
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checkpoint.tensors import NotUnderstood
 from .fields import Fields
+from .windows import FULL, SLIDING
 
 Vector = NDArray[np.float32]
 _TRAINED = "original_max_position_embeddings"
@@ -36,15 +38,47 @@ class Rotary:
     is_local: bool = False  # the layers with a window have it to themselves
 
 
-def rotary_of(parameters: Mapping[str, Any], head_width: int, length: int, aliases: Mapping[str, str]) -> Rotary:
-    """`length` is the config's max_position_embeddings."""
+def rotary_blocks(fields: Fields, blocks: Sequence[int]) -> Sequence[int]:
+    if not fields.has("no_rope_layer_interval"):
+        return blocks
+    interval = fields.size("no_rope_layer_interval")
+    # Despite its name, this lists 1 for a layer that has a rotary embedding.
+    listed = fields.items("no_rope_layers", fields.size("num_hidden_layers"))
+    return [index for index in blocks if (listed[index] if listed else (index + 1) % interval)]
+
+
+def rotaries_of(fields: Fields, head_width: int, aliases: Mapping[str, str]) -> tuple[Rotary, Rotary]:
+    """The embeddings of full and of sliding attention. Both spellings of transformers are read."""
+    length = fields.size("max_position_embeddings", most=1 << 40)
+    newer, older = fields.object("rope_parameters"), fields.object("rope_scaling")
+
+    def rotary(parameters: Mapping[str, Any], base_field: str) -> Rotary:
+        given = {"rope_theta": fields.get(base_field), **parameters}
+        if (trained := fields.get(_TRAINED)) is not None:
+            given[_TRAINED] = trained
+        if fields.has("partial_rotary_factor"):
+            given.setdefault("partial_rotary_factor", fields.get("partial_rotary_factor"))
+        elif given.get("partial_rotary_factor") not in (None, 1):
+            raise NotUnderstood("its rotary embedding turns only part of each head")
+        return _rotary(given, head_width, length, aliases)
+
+    if not fields.has("rope_local_base_freq"):
+        return (rotary(older or newer, "rope_theta"),) * 2
+    by_kind = Fields(newer, within="rope_parameters.")
+    full, sliding = by_kind.object(FULL) | older, by_kind.object(SLIDING)
+    by_kind.check_all_read()
+    return rotary(full, "rope_theta"), replace(rotary(sliding, "rope_local_base_freq"), is_local=True)
+
+
+def _rotary(parameters: Mapping[str, Any], head_width: int, length: int, aliases: Mapping[str, str]) -> Rotary:
     fields = Fields(parameters, within="the rotary embedding's ")
     legacy = fields.get("type")
     kind = str(fields.get("rope_type") or legacy or "default")
     width = int(head_width * fields.number("partial_rotary_factor", 1.0))
     if width % 2 or not 0 < width <= head_width:
         raise fields.wrong("partial_rotary_factor", f"a share that leaves an even part of a head of {head_width}")
-    base, trained = fields.number("rope_theta"), fields.size(_TRAINED, length, least=2, most=1 << 40)
+    base = fields.number("rope_theta")
+    trained = fields.size(_TRAINED, length, least=2, most=1 << 40)
     # Each step is rounded to float32, as it was in training.
     periods = (base ** (np.arange(0, width, 2, dtype=np.float32) / width).astype(float)).astype(np.float32)
     match aliases.get(kind, kind):
@@ -84,7 +118,7 @@ def _yarn(fields: Fields, periods: Vector, trained: int, factor: float) -> Rotar
         raise fields.wrong("rope_theta", "above 1")
     turns = fields.number("beta_fast", 32), fields.number("beta_slow", 1)
     first, last = (len(periods) * math.log(trained / (2 * math.pi * count), base) for count in turns)
-    if fields.flag("truncate", True):
+    if fields.flag("truncate", otherwise=True):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, width - 1)
     share = (np.arange(len(periods)) - first) / (last - first or 1e-3)
