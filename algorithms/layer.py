@@ -35,11 +35,11 @@ class Method:
     rotate: bool = False
     adapter_rank: int = 0
     gradients: bool = False  # GPTQ goes by what a backward pass says of each layer's outputs
-    balances_fully: bool = False
+    balances_fully: bool = False  # how to balance, if at all
 
     @property
     def is_plain(self) -> bool:
-        return self == Method()
+        return not (self.search or self.balance or self.gptq or self.rotate or self.adapter_rank)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from wcompress import INT4_ASYM, WcompressError, compress_weights
 from wcompress.frameworks.openvino.target import GraphTarget
-from wcompress.quantization.solving import rotation, stage, tasks
+from wcompress.quantization.solving import refine, rotation, tasks
 
 from ..graphs import CORE, gaussian, relative_error, run, stack
 
@@ -63,9 +63,9 @@ def every_step_is_kept(monkeypatch):
         return np.exp(rng.standard_normal(weights[0].shape[1], np.float32) / 2)
 
     monkeypatch.setattr(tasks, "choose_factors", factors)
-    monkeypatch.setattr(stage, "harm_done", lambda *_: None)
-    monkeypatch.setattr(rotation, "_MOST_HARM", np.inf)
-    monkeypatch.setattr(rotation, "_BUDGET", 1)
+    monkeypatch.setattr(refine, "harm_done", lambda *_: None)
+    monkeypatch.setattr(rotation, "MOST_ROTATION_HARM", np.inf)
+    monkeypatch.setattr(rotation, "ROTATION_ROOM", 1)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from wcompress.algorithms.distance import OutputDistance, mean_distance
-from wcompress.algorithms.divergence import softmax, token_divergences
+from wcompress.algorithms.comparison import compare, token_divergences
 
 from ..graphs import gaussian
 
@@ -19,11 +18,12 @@ def exact(expected, actual):
 @pytest.mark.parametrize("noise", [3, 0.1, 0.003])
 def test_large_and_tiny_divergences_keep_their_digits(noise):
     actual = LOGITS + noise * gaussian(40, 500, seed=1) + 5
-    found = token_divergences(LOGITS, actual, softmax(LOGITS))
+    found = token_divergences(LOGITS, actual)
     np.testing.assert_allclose(found, exact(LOGITS, actual), rtol=1e-4, atol=np.finfo(np.float32).eps)
 
 
 def test_the_mean_over_batches_counts_each_token_once():
     actual = LOGITS + gaussian(40, 500, seed=1) * np.linspace(0, 1, 40, dtype=np.float32)[:, None]
-    batches = [(OutputDistance(LOGITS[rows], is_logits=True), actual[rows]) for rows in (np.s_[:3], np.s_[3:])]
-    assert mean_distance(batches).distance == pytest.approx(exact(LOGITS, actual).mean(), rel=1e-4)
+    assert compare(np.split(LOGITS, [3]), np.split(actual, [3]), by_kl=True).kl == pytest.approx(
+        exact(LOGITS, actual).mean(), rel=1e-4
+    )

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from wcompress import INT4_ASYM, WcompressError, WcompressWarning, compress_weights, decompose
-from wcompress.quantization.solving import stage, tasks
+from wcompress.quantization.solving import refine, tasks
 
 from ..graphs import constants, fingerprint, gaussian, linear, parameter, relative_error, run, stack, weight
 
@@ -118,7 +118,7 @@ def test_balancing_writes_no_constant_past_f16(monkeypatch):
     gain, factors = np.ones(128, np.float32), np.ones(128, np.float32)
     gain[:4], factors[:4] = 3000, 1 / 32
     monkeypatch.setattr(tasks, "choose_factors", lambda *_: factors)
-    monkeypatch.setattr(stage, "harm_done", lambda *_: None)
+    monkeypatch.setattr(refine, "harm_done", lambda *_: None)
     x, result = gaussian(16, 128) / gain, compress_weights(model(), awq=True)
     assert max(np.abs(node.data).max() for node in constants(result).values()) == 3000
     assert relative_error(run(result, [x])[0], run(model(), [x])[0]) < 0.05

@@ -23,7 +23,7 @@ from wcompress import (
     plan_compression,
     sweep,
 )
-from wcompress.algorithms.distance import OutputDistance
+from wcompress.algorithms.comparison import compare, rows_of_output
 from wcompress.algorithms.knapsack import Frontier
 from wcompress.core.budget import Budget
 from wcompress.data.dataset import Data, with_held_out
@@ -85,14 +85,16 @@ def test_a_thinned_frontier_stays_near_the_bound_that_prices_give():
         assert frontier.losses[frontier.within_size(sizes[best].sum() * 1.001)] < 1.01 * losses[best].sum()
 
 
+def kl_of(expected, actual, mask=None):
+    return compare([rows_of_output(expected, mask)], [rows_of_output(actual, mask)], by_kl=True).kl
+
+
 @pytest.mark.parametrize("size", [1e-2, 1, 30])
 def test_the_distance_gives_the_kl_divergence_without_padding(size):
     expected, mask = gaussian(2, 20, 500) * 3, np.arange(40).reshape(2, 20) % 3
     actual = expected + gaussian(2, 20, 500, seed=1) * np.float32(size / 3)
     p, q = (torch.tensor(logits[mask != 0]).double().log_softmax(-1) for logits in (expected, actual))
-    assert OutputDistance(expected, True, mask)(actual) == pytest.approx(
-        float((p.exp() * (p - q)).sum(-1).mean()), rel=0.05
-    )
+    assert kl_of(expected, actual, mask) == pytest.approx(float((p.exp() * (p - q)).sum(-1).mean()), rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,7 @@ def test_max_kl_is_tightened_when_the_estimates_are_far_too_kind(monkeypatch):
     monkeypatch.setattr("wcompress.quantization.allocation.losses._GPTQ_SHARE", 1e-3)
     model = branches()
     assert report_of(model, max_kl=1e-4, dataset=DATA, gptq=True).check.kl <= 1e-4
-    assert OutputDistance(run(branches())[0], True)(run(model)[0]) < 1.5e-4
+    assert kl_of(run(branches())[0], run(model)[0]) < 1.5e-4
 
 
 def test_a_size_that_leaves_no_finer_step_has_a_warning():
@@ -190,9 +192,7 @@ def test_a_torch_module_meets_a_size_and_a_loss():
     assert 0.99 * size <= sum(t.nbytes for t in {t.data_ptr(): t for t in model.state_dict().values()}.values()) <= size
     model = compress_weights(language_model("llama"), max_kl=1e-3, dataset=[{"input_ids": row[None]} for row in ids])
     with torch.no_grad():
-        assert (
-            5e-4 < OutputDistance(language_model("llama")(ids).logits.numpy(), True)(model(ids).logits.numpy()) < 1.3e-3
-        )
+        assert 5e-4 < kl_of(language_model("llama")(ids).logits.numpy(), model(ids).logits.numpy()) < 1.3e-3
 
 
 def test_an_encoders_weights_are_judged_by_the_decoders_output(exported):

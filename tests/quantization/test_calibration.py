@@ -57,8 +57,8 @@ def compress_finely(model, monkeypatch, effort):
         "choose_factors",
         lambda engine, weights, *_: np.exp(rng.standard_normal(weights[0].shape[1], np.float32) / 2),
     )
-    monkeypatch.setattr(rotation, "_MOST_HARM", np.inf)
-    monkeypatch.setattr(rotation, "_BUDGET", 1)
+    monkeypatch.setattr(rotation, "MOST_ROTATION_HARM", np.inf)
+    monkeypatch.setattr(rotation, "ROTATION_ROOM", 1)
     fine, data = Choice(Scheme(FORMATS["int4_sym"], 1)), {"subset_size": 8, "tokens": 64} if effort == "best" else {}
 
     def draft(target, *_):

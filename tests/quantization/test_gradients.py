@@ -16,7 +16,7 @@ from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.inputs import inputs_for
 from wcompress.quantization.calibration.matrices import matrix_of
 from wcompress.quantization.calibration.observer import Inputs
-from wcompress.quantization.calibration.text import CalibrationSize
+from wcompress.quantization.sizes import DataSize
 from wcompress.resources import memory
 from wcompress.resources.cache import ResultCache
 
@@ -65,8 +65,8 @@ def test_a_backward_pass_that_would_not_fit_is_left_out(exported, tmp_path, monk
 
 
 def test_a_budget_surveys_the_model_once_for_allocating_and_rounding(exported, tmp_path, monkeypatch):
-    surveys, original = [], GraphObserver._surveyed
-    monkeypatch.setattr(GraphObserver, "_surveyed", lambda *given: surveys.append(given) or original(*given))
+    surveys, original = [], GraphObserver._float_stats
+    monkeypatch.setattr(GraphObserver, "_float_stats", lambda *given: surveys.append(given) or original(*given))
     report = compress_checkpoint(exported("qwen3"), tmp_path / "out", bits=5.1).report
     assert (len(surveys), any("search" in weight.methods for weight in report.weights)) == (1, True)
 
@@ -84,7 +84,7 @@ def test_one_backward_pass_says_what_a_run_for_each_weight_does(exported, name):
         target, inputs = GraphTarget({"": residual_net()}), Inputs("", {"": [{"image": np.concatenate(images(32))}]})
     else:
         target = GraphTarget(folder_files(exported(name)).read(), exported(name))
-        inputs = inputs_for(target, None, CalibrationSize(False, False, 8, 32), None, ResultCache())
+        inputs = inputs_for(target, None, DataSize(samples=8, tokens=32), None, ResultCache())
     part, rng = inputs.encoder or "", np.random.default_rng(0)
     weights = [each for each in target.weights if each.part == part and each.count > 800 and each.role != "router"]
     if name == "mixtral":  # an error before a router may also change its choice, which no gradient shows

@@ -9,7 +9,6 @@ from wcompress.core.verdict import Verdict
 from wcompress.data.tokens import builtin_passages
 from wcompress.output.record import read_record
 from wcompress.quantization.calibration import graph
-from wcompress.quantization.calibration.calibrate import Calibration
 
 from ..graphs import fingerprint, gaussian, linear, relative_error, run, stack
 
@@ -57,7 +56,7 @@ def test_the_measured_items_are_not_calibrated_on(monkeypatch):
         (stack, {"effort": "fast"}, "min/max rounding does not run the model"),
         (stack, {}, "no data to measure on"),
         (lambda: linear(gaussian(64, 128)), {}, "no data to measure on"),
-        (lambda: linear(gaussian(64, 128)), {"dataset": items(7)}, "no data to measure on"),
+        (lambda: linear(gaussian(64, 128)), {"dataset": items(1)}, "no data to measure on"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*too few tokens")
@@ -75,15 +74,15 @@ def test_a_large_loss_names_what_has_not_been_tried():
 
 
 def test_a_result_that_gives_nan_is_refused(monkeypatch):
-    outputs = Calibration.outputs
+    outputs = graph.outputs_of
 
-    def spoiled(self, model, *arguments):
-        found = outputs(self, model, *arguments)
+    def spoiled(model, *arguments, **options):
+        found = outputs(model, *arguments, **options)
         if any(node.get_element_type() == ov.Type.u4 for node in model.parts[""].get_ops()):
-            found[0].values[0, 0] = np.nan
+            found.others[0][0, 0] = np.nan
         return found
 
-    monkeypatch.setattr(Calibration, "outputs", spoiled)
+    monkeypatch.setattr(graph, "outputs_of", spoiled)
     before = fingerprint(model := linear(gaussian(64, 128)))
     with pytest.raises(WcompressError, match="The compressed model's output is not finite"):
         report_of(model, dataset=items(16))

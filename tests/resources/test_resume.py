@@ -55,9 +55,9 @@ def counts(monkeypatch):
     monkeypatch.setattr(journal, "_MARK_SECONDS", 0)
     monkeypatch.setattr(journal, "_MARK_SHARE", np.inf)
     monkeypatch.setattr("wcompress.quantization.calibration.graph._BLOCK_VALUES", 1)
-    monkeypatch.setattr("wcompress.quantization.solving.rotation._BUDGET", 1)
-    monkeypatch.setattr("wcompress.quantization.solving.stage.rotation_pays", lambda *_: True)
-    monkeypatch.setattr("wcompress.quantization.solving.stage.harm_done", lambda *_: None)  # it compiles every segment
+    monkeypatch.setattr("wcompress.quantization.solving.rotation.ROTATION_ROOM", 1)
+    monkeypatch.setattr("wcompress.quantization.solving.rotation.rotation_pays", lambda *_: True)
+    monkeypatch.setattr("wcompress.quantization.solving.refine.harm_done", lambda *_: None)  # it compiles every segment
 
     def taken():
         found = counted[Rounding], counted[Run]

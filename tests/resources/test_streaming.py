@@ -236,7 +236,7 @@ def test_without_room_to_sample_text_a_dataset_is_used_alone(cli, exported, tmp_
 def test_a_job_that_does_not_fit_is_refused_before_it_starts(cli, tmp_path, monkeypatch):
     source = saved(stack(), tmp_path)
     before, command = contents(tmp_path), ("compress", source, "-o", tmp_path / "a" / "out", "--mode", "int4_asym")
-    monkeypatch.setattr("wcompress.quantization.pipeline.solve", None)
+    monkeypatch.setattr("wcompress.quantization.solving.solver.solve", None)
     fails(cli(*command, "--max-memory", "100MB"), "of memory, but --max-memory is 100.0 MB")
     fails(cli(*command, "--max-memory", "lots"), "--max-memory 'lots' must be a size")
     fails(cli(*command, "--max-memory", "0"), "above zero")

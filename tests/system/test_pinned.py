@@ -94,7 +94,7 @@ def test_a_model_that_is_loaded_is_not_replaced_and_the_work_does_not_start(cli,
     cli("compress", "in", "-o", "out")
     before, loaded = contents(Path("out")), mapped("out/openvino_model.bin")
     with monkeypatch.context() as scope:
-        scope.setattr("wcompress.quantization.pipeline.solve", None)
+        scope.setattr("wcompress.quantization.solving.solver.solve", None)
         fails(cli("compress", "in", "-o", "out", "--force"), "openvino_model.bin is in use")
     assert (contents(Path("out")), made()) == (before, ["out"])
     del loaded

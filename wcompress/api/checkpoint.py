@@ -15,7 +15,10 @@ from ..evaluation.request import checked_prompts
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.files import ModelFiles
 from ..primitives.errors import WcompressError, switch
-from ..quantization.pipeline import CompressionJob
+from ..quantization import pipeline
+from ..quantization.job import Job, prepare
+from ..quantization.preflight import with_memory_checked
+from ..quantization.request.compression import CompressionRequest
 from ..resources.job import Disk, Resources
 from ..sources.request import SourceRequest
 from ..system.digest import digest
@@ -83,13 +86,18 @@ def compress_checkpoint(
     call = parsed(mode, options, sweeps, evaluates_on_data=compares and eval_dataset is None)
     call, judging = _with_judging(call, eval_dataset, options.get("prompts")) if compares else (call, None)
     with _opened(source, output, call, judging, options) as opened:
-        job, read = opened.job, opened.read
-        job.check_memory("`report`" if opened.outputs.page else "`evaluate`" if compares else None, solves=True)
-        if job.is_long:  # a fault of the tokenizer must not wait for the end
+        read, request, sweeping = opened.read, call.compression, None
+        if sweeps:  # it is a job of its own, so that it changes nothing in the model that is written
+            for_sweep, data = request.data.twice()
+            sweeping = with_memory_checked(opened.job(replace(request, data=for_sweep)))
+            request = replace(request, data=data, sweeps=False)
+        compares_for = "`report`" if opened.outputs.page else "`evaluate`" if compares else None
+        job = with_memory_checked(opened.job(request), compares_for)
+        if job.strategy.is_long or sweeping:  # a fault of the tokenizer must not wait for the end
             read.tokenizer.wait()
         read.source.stamps.check()
-        curve = job.sweep() if sweeps else None
-        report = job.run(lambda report: call.receive(with_notes(report, read.source)))
+        curve = pipeline.sweep(sweeping) if sweeping else None
+        report = pipeline.compress(job, lambda report: call.receive(with_notes(report, read.source)))
         record = record_of(opened.outputs.source, read.source, report, curve)
         threads = call.execution.engine.get("threads")
         return write_model(opened.outputs, record, Plan(report.weights), read, opened.target, threads)
@@ -97,18 +105,18 @@ def compress_checkpoint(
 
 @leaving_nothing_pinned
 def plan_checkpoint(source: Location, mode: str | None, options: Mapping[str, Any]) -> Plan:
-    with _opened(source, None, parsed(mode, options), None, options) as opened:
-        opened.job.check_memory(None, solves=False)
-        plan = opened.job.plan()
+    call = parsed(mode, options)
+    with _opened(source, None, call, None, options) as opened:
+        plan = pipeline.plan(with_memory_checked(opened.job(call.compression), solves=False))
         save_plan(opened.outputs, plan)
         return plan
 
 
 @leaving_nothing_pinned
 def sweep_checkpoint(source: Location, mode: str | None, options: Mapping[str, Any]) -> Curve:
-    with _opened(source, None, parsed(mode, options, sweeps=True), None, options) as opened:
-        opened.job.check_memory(None, solves=True)
-        return opened.job.sweep()
+    call = parsed(mode, options, sweeps=True)
+    with _opened(source, None, call, None, options) as opened:
+        return pipeline.sweep(with_memory_checked(opened.job(call.compression)))
 
 
 def _with_judging(call: Call, eval_dataset: Any, prompts: object) -> tuple[Call, Judging]:
@@ -129,7 +137,14 @@ class _Opened:
     outputs: OutputRequest
     read: Input
     target: GraphTarget
-    job: CompressionJob
+    resources: Resources
+
+    def job(self, request: CompressionRequest) -> Job:
+        job = prepare(self.target, request, self.resources)
+        if job.draft.shortfall:  # it would stay wider than was asked, since it is compressed already
+            raise WcompressError(job.draft.shortfall)
+        self.target.check_values(job.unrounded_weights, self.read.source.label)
+        return job
 
 
 @contextmanager
@@ -151,10 +166,7 @@ def _opened(
         files = read.source.files
         target = GraphTarget(read.parts, files.folder, source.trust_remote_code, read.source.label)
         disk = Disk(work, call.execution.max_memory, cache(partial(_digest_of, files, target)))
-        job = CompressionJob(target, call.compression, Resources(engine, executor, disk))
-        job.check_reaches_width()
-        target.check_values(job.unrounded_weights, read.source.label)
-        yield _Opened(outputs, read, target, job)
+        yield _Opened(outputs, read, target, Resources(engine, executor, disk))
 
 
 def _digest_of(files: ModelFiles, target: GraphTarget) -> str:

@@ -9,7 +9,8 @@ from ..core.plan import Plan
 from ..core.report import Curve, Report
 from ..frameworks.open import open_target
 from ..primitives.engine import EngineOptions
-from ..quantization.pipeline import CompressionJob
+from ..quantization import pipeline
+from ..quantization.job import Job, prepare
 from ..quantization.request.compression import PlanSource
 from ..resources.job import Resources
 from .keywords import Call, Keywords, PathKeywords, PlanKeywords, check_names, parsed
@@ -93,7 +94,7 @@ def compress_weights(
     options = {name: value for name, value in locals().items() if name in Keywords.__annotations__} | engine_options
     check_names("compress_weights", options, Keywords)
     call, job = _in_memory(model, mode, options)
-    job.run(call.receive)
+    pipeline.compress(job, call.receive)
     return model
 
 
@@ -110,7 +111,7 @@ def plan_compression(model: Any, mode: str | None = None, **options: Unpack[Plan
     """
     check_names("plan_compression", options, PlanKeywords if _is_named(model) else Keywords)
     if not _is_named(model):
-        return _in_memory(model, mode, options)[1].plan()
+        return pipeline.plan(_in_memory(model, mode, options)[1])
     from .checkpoint import plan_checkpoint  # it imports OpenVINO, which a Torch module does without
 
     return plan_checkpoint(model, mode, options)
@@ -127,7 +128,7 @@ def sweep(model: Any, mode: str | None = None, **options: Unpack[PathKeywords]) 
     """
     check_names("sweep", options, PathKeywords if _is_named(model) else Keywords)
     if not _is_named(model):
-        return _in_memory(model, mode, options, sweeps=True)[1].sweep()
+        return pipeline.sweep(_in_memory(model, mode, options, sweeps=True)[1])
     from .checkpoint import sweep_checkpoint
 
     return sweep_checkpoint(model, mode, options)
@@ -137,9 +138,8 @@ def _is_named(model: object) -> bool:
     return isinstance(model, str | PathLike)
 
 
-def _in_memory(
-    model: Any, mode: str | None, options: Mapping[str, Any], sweeps: bool = False
-) -> tuple[Call, CompressionJob]:
+def _in_memory(model: Any, mode: str | None, options: Mapping[str, Any], sweeps: bool = False) -> tuple[Call, Job]:
     own = {} if options.get("tokenizer") is not None else {"tokenizer": getattr(model, "tokenizer", None)}
-    call, target = parsed(mode, {**options, **own}, sweeps), open_target(model)
-    return call, CompressionJob(target, call.compression, Resources.local(call.execution.open_engine(target.device)))
+    call = parsed(mode, {**options, **own}, sweeps)
+    target = open_target(model)
+    return call, prepare(target, call.compression, Resources.local(call.execution.open_engine(target.device)))

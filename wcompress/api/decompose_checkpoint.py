@@ -12,7 +12,8 @@ from ..decomposition.job import DecompositionJob, then_compressed
 from ..decomposition.request import DecompositionRequest
 from ..frameworks.openvino.target import GraphTarget
 from ..primitives.errors import WcompressError
-from ..quantization.pipeline import CompressionJob
+from ..quantization.job import prepare
+from ..quantization.pipeline import compress
 from ..resources.job import Resources
 from .keywords import Call
 from .open import open_input
@@ -42,7 +43,7 @@ def decompose_checkpoint(
         if rounding is not None:
             target = GraphTarget(parts, files.folder, source.trust_remote_code, read.source.label)
             resources = Resources.local(rounding.execution.open_engine())
-            rounded = CompressionJob(target, rounding.compression, resources).run()
+            rounded = compress(prepare(target, rounding.compression, resources))
             report = then_compressed(job.measured_again(decomposed), rounded)
         record = record_of(source, read.source, report)
         return write_model(outputs, record, Plan(decomposed.weights), read, target)

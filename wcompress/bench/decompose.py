@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from ..algorithms.distance import OutputDistance
+from ..algorithms.comparison import compare
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors, Ranks, hooi, relative_error
 from ..algorithms.tucker_fit import Regression
@@ -83,8 +83,8 @@ class _Judge:
         return {
             "top-1 %": 100 * float(np.mean(logits.argmax(1) == self._labels)),
             "agreement %": 100 * float(np.mean(logits.argmax(1) == self._expected.argmax(1))),
-            "KL": OutputDistance(self._expected, is_logits=True)(logits),
-            "output error": math.sqrt(OutputDistance(self._expected, is_logits=False)(logits)),
+            "KL": compare([self._expected], [logits], by_kl=True).kl,
+            "output error": compare([self._expected], [logits], by_kl=False).relative_error,
         }
 
 

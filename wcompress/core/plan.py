@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..primitives.formats import FORMATS
-from ..system.terminal import WIDTH, printable, size_text, table, wrapped
+from ..system.terminal import WIDTH, duration_text, printable, size_text, table, wrapped
 from .plan_file import write_plan
 from .weight import KEEP, PER_CHANNEL, WeightRecord
 
@@ -30,6 +30,28 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """The strategy that a run would follow, with rough figures for its time and its memory."""
+
+    effort: str
+    steps: tuple[str, ...]
+    allocates: bool
+    data: str | None  # for calibration
+    notes: tuple[str, ...]
+    seconds: float
+    memory_bytes: int
+
+    def __str__(self) -> str:
+        steps = ", ".join([*["bit allocation"] * self.allocates, *(self.steps or ["min/max rounding"])])
+        lines = [
+            f"Effort {self.effort}: {steps}{f', on {self.data}' if self.data else ''}.",
+            *self.notes,
+            f"That takes roughly {duration_text(self.seconds)} and {size_text(self.memory_bytes)} of memory.",
+        ]
+        return "\n".join(map(wrapped, lines))
+
+
+@dataclass(frozen=True)
 class Plan(Weights):
     """Each weight's scheme or ranks, or the reason why it stays. Print it, save it, or pass it as `plan=`.
 
@@ -37,9 +59,12 @@ class Plan(Weights):
         weights: A record for each weight, with its `name`, `role`, `shape`, `mode`, `group_size`, `ranks`,
             `bytes_before`, `bytes_after`, and a `note` if it does not get the mode that was asked for.
         other_bytes: What the model stores beside its weights.
+        strategy: What compressing would do: its `effort`, `steps`, `data` and `notes`, whether it `allocates` bits, and
+            estimates of its `seconds` and `memory_bytes`.
     """
 
     other_bytes: int = 0  # biases, gains and the like
+    strategy: Forecast | None = field(default=None, compare=False)
 
     @property
     def file_bytes(self) -> int:
@@ -53,12 +78,13 @@ class Plan(Weights):
     def to_dict(self) -> dict[str, Any]:
         """The sizes and the weights as plain values, for JSON."""
         sizes = {"bytes_before": self.bytes_before, "bytes_after": self.bytes_after, "file_bytes": self.file_bytes}
-        return {**sizes, "weights": [asdict(weight) for weight in self.weights]}
+        strategy = {"strategy": asdict(self.strategy)} if self.strategy else {}
+        return {**sizes, **strategy, "weights": [asdict(weight) for weight in self.weights]}
 
     def __str__(self) -> str:
         extras = "new biases" if any(weight.ranks for weight in self.weights) else "balancing or rotation"
         size = f"The result will take {self.file_bytes:,} bytes, before any {extras}."
-        return f"{summary(self.weights)}\n{size}"
+        return "\n".join(map(str, filter(None, (summary(self.weights), size, self.strategy))))
 
 
 def as_now_stored(weights: Sequence[WeightRecord]) -> list[WeightRecord]:

@@ -20,7 +20,7 @@ from .records import TEXT_SUFFIXES, UNREAD_SUFFIXES, Passage, Row, file_records
 Kind = Literal["text", "images", "audio", "inputs"]
 
 _PIECE = 6000  # characters
-_HELD_OUT_EVERY, _HELD_OUT_FROM = 8, 2048  # items; those read for one part wait in memory for the other
+HELD_OUT_EVERY, _HELD_OUT_FROM = 8, 2048  # items; those read for one part wait in memory for the other
 SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "images": (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"),
     "audio": (".wav", ".flac", ".ogg", ".mp3", ".opus", ".aiff"),
@@ -41,6 +41,8 @@ class Data:
 
 
 def open_dataset(dataset: Any, text_field: str | None = None) -> Data:
+    if isinstance(dataset, Data):
+        return dataset
     if not isinstance(dataset, str | PathLike):
         return _from_objects(dataset, text_field)
     path = Path(dataset).expanduser()
@@ -70,17 +72,16 @@ def with_held_out(data: Data) -> tuple[Data, Data]:
     rest, again = tee(_in_pieces(data.items) if data.kind == "text" else data.items)
     if len(start := list(islice(again, 2))) < 2:
         raise WcompressError(f"The dataset {data.name} is too small to hold a part of it out, to measure KL on.")
-    held = chain(start[1:], islice(again, _HELD_OUT_EVERY - 1, _HELD_OUT_FROM, _HELD_OUT_EVERY))
-    kept = (item for index, item in enumerate(rest) if index % _HELD_OUT_EVERY != 1 or index > _HELD_OUT_FROM + 1)
+    held = chain(start[1:], islice(again, HELD_OUT_EVERY - 1, _HELD_OUT_FROM, HELD_OUT_EVERY))
+    kept = (item for index, item in enumerate(rest) if index % HELD_OUT_EVERY != 1 or index > _HELD_OUT_FROM + 1)
     return replace(data, items=kept), Data(data.kind, f"a held-out part of {data.name}", held)
 
 
-def with_some_spared(data: Data) -> tuple[Data, Data | None]:
-    """As `with_held_out`, if that takes no more than about an eighth."""
+def counted(data: Data) -> tuple[Data, int]:
+    """The same data, and the number of its items, as far as it takes to hold an eighth out."""
     rest = iter(_in_pieces(data.items) if data.kind == "text" else data.items)
-    start = list(islice(rest, _HELD_OUT_EVERY))
-    whole = replace(data, items=chain(start, rest))
-    return with_held_out(whole) if len(start) == _HELD_OUT_EVERY else (whole, None)
+    start = list(islice(rest, HELD_OUT_EVERY))
+    return replace(data, items=chain(start, rest)), len(start)
 
 
 def _in_pieces(records: Iterable[Record]) -> Iterator[Record]:

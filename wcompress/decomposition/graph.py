@@ -9,7 +9,7 @@ import openvino as ov
 import openvino.opset13 as opset
 from numpy.typing import NDArray
 
-from ..algorithms.distance import Classes
+from ..algorithms.comparison import Classes
 from ..algorithms.sensitivity import signs
 from ..algorithms.stats import Matrix
 from ..algorithms.windows import Window

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..algorithms.distance import Classes
+from ..algorithms.comparison import Classes, Comparison, rows_of_output
 from ..algorithms.stats import Matrix
 from ..core.verdict import CHANGED_CLASSES, ERROR_LIMITS, LEAST_DECISIONS, Measurement
 from ..data.media import Feeds
@@ -32,24 +32,24 @@ class Judge:
         """The relative error is that of the output which is off by most, and the classes are the first output's."""
         if not self.has_outputs:
             raise WcompressError("The model has no float output to measure an error on. Leave out the dataset.")
-        sums, items, same = np.zeros((len(self._expected[0]), 2)), 0, list[bool]()
-        classes = self._network.classes(self._inputs[0], self._expected[0][0])
+        comparisons = [Comparison() for _ in self._expected[0]]
+        items = 0
         for actual, expected in zip(self._network.outputs(chosen, self._inputs[:count]), self._expected, strict=False):
-            for total, after, before in zip(sums, actual, expected, strict=True):
+            items += len(np.atleast_2d(expected[0]))
+            for comparison, after, before in zip(comparisons, actual, expected, strict=True):
                 if not np.isfinite(before).all():
                     raise WcompressError("The model gives NaN or infinite outputs on this data.")
                 # A detector may find more boxes or fewer, and that output is then simply wrong.
-                missed = after - before if after.shape == before.shape and np.isfinite(after).all() else before
-                total += np.square(missed, dtype=float).sum(), np.square(before, dtype=float).sum()
-            items += len(np.atleast_2d(expected[0]))
-            if classes and actual[0].shape == expected[0].shape and expected[0].shape[-1:] > (1,):
-                same += np.ravel(actual[0].argmax(-1) == expected[0].argmax(-1)).tolist()
+                is_usable = after.shape == before.shape and np.isfinite(after).all()
+                comparison.add(rows_of_output(before), rows_of_output(after if is_usable else np.zeros_like(before)))
+        first = self._expected[0][0]
+        classes = self._network.classes(self._inputs[0], first) if first.shape[-1:] > (1,) else Classes.NO
         return Measurement(
             self._source,
-            top1_agreement=float(np.mean(same)) if same else None,
-            relative_error=float(np.sqrt(sums[:, 0] / np.where(sums[:, 1], sums[:, 1], 1)).max()),
-            items=len(same) or items,
-            is_classifier=bool(same) and classes == Classes.YES and len(sums) == 1 and not self._is_made_up,
+            top1_agreement=comparisons[0].agreement if classes else None,
+            relative_error=max(each.relative_error for each in comparisons),
+            items=comparisons[0].rows if classes else items,
+            is_classifier=classes == Classes.YES and len(comparisons) == 1 and not self._is_made_up,
         )
 
 

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..algorithms.distance import Classes
+from ..algorithms.comparison import Classes
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors
 from ..algorithms.windows import Window

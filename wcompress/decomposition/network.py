@@ -10,7 +10,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from ..algorithms.distance import Classes
+from ..algorithms.comparison import Classes
 from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors
 from ..algorithms.windows import Window

@@ -11,7 +11,8 @@ from ..algorithms.tucker import Factors
 from ..data.media import Feeds
 from ..ir.nodes import constant_behind, key_of, producers, readers_of
 from ..runtime.runner import inputs_of
-from ..runtime.segments import Run, Tensors, cut, forget, last_uses, without_state
+from ..runtime.segments import Run, Tensors, without_state
+from ..runtime.sequential import Sequential
 from .network import Layer, Seen
 from .nodes import layer_model
 
@@ -32,11 +33,9 @@ class _Stream:
     tensors: Tensors
     done: int = 0  # segments
 
-    def advance(self, runs: Sequence[Run], until: int, uses: dict[Hashable, float]) -> None:
-        for index in range(self.done, until):
-            forget(self.tensors, uses, index - 1)
-            runs[index](self.tensors)
-            forget(self.tensors, uses, index - 0.5)
+    def advance(self, walk: Sequential, runs: Sequence[Run], until: int) -> None:
+        for step in walk.steps([self.tensors], range(self.done, until)):
+            step.run([self.tensors], function=runs[step.index])
         self.done = until
 
 
@@ -57,11 +56,9 @@ class GraphStreams:
         self._sums = [_sum_after(node, latest, index) for index, node in enumerate(nodes.values())]
         wanted = []
         for node, after in zip(nodes.values(), self._sums, strict=True):
-            wanted += [[node.input_value(0), *after.shortcuts], [node.output(0)]]
+            wanted += [[node.input_value(0), *after.shortcuts], [node.output(0), *after.shortcuts]]
         self._keys: list[list[Hashable]] = [[key_of(output) for output in outputs] for outputs in wanted]
-        self._segments = list(cut(wanted))
-        observed = [keys + self._keys[index - 1][1:] if index % 2 else keys for index, keys in enumerate(self._keys)]
-        self._uses = last_uses(self._segments, observed)
+        self._walk = Sequential(wanted)
         self._original: list[Run] = []
         self._replaced: dict[int, Run] = {}
         self._pairs: list[_Pair] = []
@@ -69,7 +66,7 @@ class GraphStreams:
     def observe(self, layer: Layer) -> tuple[int, Iterator[Seen]]:
         """As many inputs as memory holds. Later layers are smaller, and the other inputs catch up then."""
         at = 2 * self._index[layer]
-        self._original += map(Run, self._segments[len(self._original) : at + 2])
+        self._original += map(Run, self._walk.segments[len(self._original) : at + 2])
         self._seen(0, at)
         first = self._pairs[0]
         streams = filter(None, (first.original, first.decomposed))
@@ -81,7 +78,7 @@ class GraphStreams:
 
     def replace(self, layer: Layer, factors: Factors) -> None:
         at = 2 * self._index[layer] + 1
-        segment = self._segments[at]
+        segment = self._walk.segments[at]
         assert segment.model is not None
         self._replaced[at] = Run(
             replace(segment, model=layer_model(layer, factors, segment.model.input().partial_shape))
@@ -93,18 +90,20 @@ class GraphStreams:
             self._pairs.append(_Pair(_Stream({key: feeds[name] for name, key in self._names.items()})))
         pair = self._pairs[index]
         if self._replaced and pair.decomposed is None:
-            pair.original.advance(self._original, min(self._replaced), self._uses)
+            pair.original.advance(self._walk, self._original, min(self._replaced))
             pair.decomposed = _Stream(dict(pair.original.tensors), min(self._replaced))
-        (source, *shortcuts), (output,), after = self._keys[at], self._keys[at + 1], self._sums[at // 2]
+        source, *shortcuts = self._keys[at]
+        output = self._keys[at + 1][0]
+        after = self._sums[at // 2]
         if pair.decomposed is None:
             # The layer's own segment runs on a copy, so that the decomposed stream can still branch off before it.
-            pair.original.advance(self._original, at + 1, self._uses)
+            pair.original.advance(self._walk, self._original, at + 1)
             original = actual = dict(pair.original.tensors)
             self._original[at + 1](original)
         else:
-            pair.original.advance(self._original, at + 2, self._uses)
+            pair.original.advance(self._walk, self._original, at + 2)
             runs = [self._replaced.get(step, run) for step, run in enumerate(self._original)]
-            pair.decomposed.advance(runs, at + 1, self._uses)
+            pair.decomposed.advance(self._walk, runs, at + 1)
             original, actual = pair.original.tensors, pair.decomposed.tensors
         wanted = total = original[output]
         for values in after.biases:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algorithms.distance import Classes
-from ..algorithms.divergence import softmax, token_divergences
+from ..algorithms.comparison import Classes, Comparison, rows_of_output
 from ..core.measures import OutputError, Predictions
 from ..primitives.errors import WcompressError
 
@@ -57,8 +56,8 @@ class Divergence:
     def __init__(self) -> None:
         self._histogram = np.zeros(len(_BINS), np.int64)
         self._sequences, self._runs = _Spread(), _Spread()
-        self._tokens = self._agreeing = 0
-        self._kl = self._largest = 0.0
+        self._comparison = Comparison(by_kl=True)
+        self._largest = 0.0
         self._surprise = np.zeros(2)
 
     def add(
@@ -70,22 +69,21 @@ class Divergence:
             rows = slice(start, start + _ROWS)
             expected, actual = (np.asarray(logits[rows], np.float32) for logits in (original, compressed))
             _check_finite(expected, actual)
-            kl = np.maximum(token_divergences(expected, actual, softmax(expected)), 0)
+            kl = np.maximum(self._comparison.add(expected, actual), 0)
             np.add.at(self._histogram, np.searchsorted(_BINS[:-1], kl), 1)
-            total, self._largest = float(kl.sum()), max(self._largest, float(kl.max()))
-            self._agreeing += int((expected.argmax(-1) == actual.argmax(-1)).sum())
+            total = float(kl.sum())
+            self._largest = max(self._largest, float(kl.max()))
             self._surprise += _surprise(expected, following[rows]), _surprise(actual, following[rows])
             self._sequences.add(total, len(kl), goes_on or start > 0)
             self._runs.add(total, len(kl))
-            self._tokens, self._kl = self._tokens + len(kl), self._kl + total
 
     def result(self) -> Predictions:
-        kl = self._kl / self._tokens
+        kl, tokens = self._comparison.kl, self._comparison.rows
         # Neighbouring tokens are far from independent, so the error comes from the spread between whole sequences.
-        error = (self._sequences if self._sequences.runs > 1 else self._runs).standard_error(kl, self._tokens)
-        p99 = min(self._largest, float(_BINS[np.searchsorted(self._histogram.cumsum(), 0.99 * self._tokens)]))
-        original, compressed = np.exp(np.minimum(self._surprise / self._tokens, 700)).tolist()
-        return Predictions(self._tokens, kl, error, p99, self._agreeing / self._tokens, original, compressed)
+        error = (self._sequences if self._sequences.runs > 1 else self._runs).standard_error(kl, tokens)
+        p99 = min(self._largest, float(_BINS[np.searchsorted(self._histogram.cumsum(), 0.99 * tokens)]))
+        original, compressed = np.exp(np.minimum(self._surprise / tokens, 700)).tolist()
+        return Predictions(tokens, kl, error, p99, self._comparison.agreement, original, compressed)
 
 
 def _cosine(product: float, energy: float, other_energy: float) -> float:
@@ -94,36 +92,45 @@ def _cosine(product: float, energy: float, other_energy: float) -> float:
 
 
 class Distance:
-    """Compares one output, an example at a time."""
+    """The comparison of one output, an example at a time, with the examples' cosines."""
 
     def __init__(self, name: str, classes: Classes) -> None:
         self._name, self._classes = name, classes
+        self._comparison = Comparison()
         self._sums = np.zeros(3)  # the outputs' product, and each one's energy
-        self._error = self._cosines = 0.0
-        self._examples = self._items = self._rows = self._agreeing = 0
-        self._lowest, self._is_one_number = 1.0, True
+        self._cosines, self._lowest = 0.0, 1.0
+        self._examples = self._items = 0
+        self._is_one_number = self._has_scores = True
 
     def add(self, original: NDArray[Any], compressed: NDArray[Any]) -> None:
         _check_shapes(original, compressed)
         _check_finite(original, compressed)
+        self._comparison.add(rows_of_output(original), rows_of_output(compressed))
         a, b = original.astype(np.float64).ravel(), compressed.astype(np.float64).ravel()
         sums = float(a @ b), float(a @ a), float(b @ b)
-        self._sums, self._error = self._sums + sums, self._error + float((a - b) @ (a - b))
-        self._cosines, self._lowest = self._cosines + _cosine(*sums), min(self._lowest, _cosine(*sums))
-        self._examples, self._is_one_number = self._examples + 1, self._is_one_number and a.size == 1
+        self._sums += sums
+        self._cosines += _cosine(*sums)
+        self._lowest = min(self._lowest, _cosine(*sums))
+        self._examples += 1
         self._items += len(original) if original.ndim > 1 else 1
-        if self._classes and original.size and original.shape[-1:] > (1,):
-            same = np.atleast_1d(original.argmax(-1) == compressed.argmax(-1))
-            self._rows, self._agreeing = self._rows + same.size, self._agreeing + int(same.sum())
+        self._is_one_number &= a.size == 1
+        self._has_scores &= original.shape[-1:] > (1,)
 
     def result(self) -> OutputError:
-        relative = math.sqrt(self._error / self._sums[1]) if self._sums[1] else float(self._error > 0)
-        top1 = self._agreeing / self._rows if self._rows else None
+        found = self._comparison
+        has_classes = bool(self._classes and self._has_scores and found.rows)
         cosine, lowest = self._cosines / self._examples, self._lowest
         if self._is_one_number:  # whose own cosine is always 1 or -1
             cosine = lowest = _cosine(*self._sums.tolist())
-        is_guessed = self._classes == Classes.PERHAPS
-        return OutputError(self._name, relative, cosine, lowest, top1, self._rows or self._items, is_guessed)
+        return OutputError(
+            self._name,
+            found.relative_error,
+            cosine,
+            lowest,
+            top1_agreement=found.agreement if has_classes else None,
+            items=found.rows if has_classes else self._items,
+            classes_are_guessed=self._classes == Classes.PERHAPS,
+        )
 
 
 def rank_correlation(scores: NDArray[Any], others: NDArray[Any]) -> float:

@@ -57,15 +57,15 @@ def _restore(model: ov.Model, key: str, section: dict[str, Any] | None) -> None:
 
 
 @contextmanager
-def editing(keep: bool = True) -> Iterator[Editor]:
-    """Every change is undone if the block fails, on Ctrl-C, and without `keep`."""
-    editor, kept = Editor(), False
+def editing() -> Iterator[Editor]:
+    """Every change is undone if the block fails, or on Ctrl-C."""
+    editor = Editor()
     try:
         yield editor
-        kept = keep
-    finally:
-        for undo in () if kept else reversed(editor.undoing):
+    except BaseException:
+        for undo in reversed(editor.undoing):
             undo()
+        raise
 
 
 def mark_decompression(convert: ov.Node) -> None:

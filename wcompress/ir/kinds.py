@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 import openvino as ov
+from numpy.typing import NDArray
 
-from ..algorithms.distance import Classes
+from ..algorithms.comparison import Classes
 from ..system.text import read_config
 
 TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
@@ -43,6 +45,15 @@ def kind_of(parts: Mapping[str, ov.Model], folder: Path | None = None) -> Kind:
         return _kind_on_text(model, architecture)
     takes_a_picture = "pixel_values" in inputs or (len(model.inputs) == 1 and _is_a_picture(model.input(0)))
     return Kind.IMAGE if takes_a_picture else Kind.OTHER
+
+
+def gives_logits(model: ov.Model) -> bool:
+    return any("logits" in name for name in model.output(0).get_names())
+
+
+def is_judged_by_kl(model: ov.Model, output: NDArray[Any], in_kl: bool) -> bool:
+    """One row of logits an item is so only if it must be `in_kl`, since a few give a very noisy KL divergence."""
+    return gives_logits(model) and (output.ndim > 2 or in_kl)
 
 
 def classes_in(model: ov.Model, port: ov.Output) -> Classes:

@@ -19,7 +19,7 @@ class Disk:
     model_digest: Callable[[], str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Resources:
     """Without a `disk`, everything stays in memory."""
 

@@ -169,9 +169,10 @@ class Memory:
         total = total_memory()
         return cls(limit, total, min(available_memory() + _PROCESS, total) + free_swap())
 
-    def could_hold(self, estimate: MemoryEstimate) -> bool:
-        """By figures that do not change from run to run, so that the result does not either."""
-        return estimate.size <= min(self.limit or self.total, self.total)
+    @property
+    def most(self) -> float:
+        """What a run may ever use. It does not change from run to run, so that the result does not either."""
+        return min(self.limit or self.total, self.total)
 
     def check(self, estimate: MemoryEstimate) -> None:
         start, other = (

@@ -1,6 +1,8 @@
 """A decoder's logits for many positions, with only a few of its weights, and of those logits, in memory at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from ..data.media import Feeds
 from ..ir.deferred import materialized
 from .head import split_at_head
 from .runner import port_name
-from .stepwise import outputs_in_segments
+from .stepwise import outputs_for_few_tokens, outputs_in_segments
 
 Rows = NDArray[Any]  # one for each position
 Piece = tuple[int, slice]  # which sequence, and which of its positions
@@ -52,6 +54,31 @@ class SegmentedDecoder:
                     turn, room = [], most
         if turn:
             yield turn
+
+
+def through_head(head: ov.Model | None, groups: Sequence[Sequence[Rows]]) -> list[Iterable[Rows]]:
+    """The logits of each group of states, in pieces. Where they are many, they are made anew whenever they are read."""
+    if head is None:
+        return list(groups)
+    head, most = materialized(head), max(1, _LOGITS // _last_size(head))
+    joined = [np.concatenate(group) if group else np.empty(0) for group in groups]
+    pieces = [[rows[start : start + most] for start in range(0, len(rows), most)] for rows in joined]
+    if sum(map(len, joined)) > 2 * most:
+        return [_Logits(head, own) for own in pieces]
+    every = [piece for own in pieces for piece in own]
+    (logits,) = _Logits(head, [np.concatenate(every)])
+    rest = iter(np.split(logits, np.cumsum(list(map(len, every)))[:-1]))
+    return [list(islice(rest, len(own))) for own in pieces]
+
+
+@dataclass(frozen=True)
+class _Logits:
+    head: ov.Model
+    states: Sequence[Rows]
+
+    def __iter__(self) -> Iterator[Rows]:
+        for rows in self.states:
+            yield outputs_for_few_tokens(self.head, [{port_name(self.head.input()): rows[None]}])[0][0][0]
 
 
 def _last_size(model: ov.Model) -> int:

@@ -129,17 +129,3 @@ class Run:
             with runtime_errors("run the model on this data"):
                 outputs = self._request.infer([tensors[key] for key in self._inputs], share_inputs=True).to_tuple()
             tensors.update(zip(self._outputs, outputs, strict=True))
-
-
-def last_uses(segments: Sequence[Segment], observed: Sequence[Sequence[Hashable]]) -> dict[Hashable, float]:
-    """When each tensor is last needed: half a step before `index` to run that segment, at `index` to observe it."""
-    last: dict[Hashable, float] = {}
-    for index, (segment, keys) in enumerate(zip(segments, observed, strict=True)):
-        last |= dict.fromkeys(segment.inputs, index - 0.5)
-        last |= dict.fromkeys(keys, index)
-    return last
-
-
-def forget(tensors: Live, uses: dict[Hashable, float], now: float) -> None:
-    for key in [key for key in tensors if uses.get(key, -1) <= now]:
-        del tensors[key]

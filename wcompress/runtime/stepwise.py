@@ -12,10 +12,10 @@ from ..data.media import Feeds
 from ..ir.deferred import STORED
 from ..ir.nodes import key_of, producers, reachable, sizes_of
 from ..ir.rows import in_rows
-from ..system.pages import MappedFiles
 from .reuse import CompileCache
 from .runner import Runner, copy_runtime_options, inputs_of
-from .segments import Live, Run, Segment, Tensors, cut, forget, last_uses, without_state
+from .segments import Run, Segment, Tensors, without_state
+from .sequential import SegmentFunction, Sequential
 
 _Weighted = tuple[ov.Node, int]  # a node that applies weights to what varies, and their number
 
@@ -35,7 +35,7 @@ def outputs_in_segments(
     All are held at once, so give it a few batches at a time. `after_segment` is told each one's share of the work.
     """
 
-    def compiled(segment: Segment) -> Callable[[Live], None]:
+    def compiled(segment: Segment) -> SegmentFunction:
         if segment.model is not None and not exact:
             copy_runtime_options(model, segment.model)
         return Run(segment, device, exact)
@@ -44,21 +44,18 @@ def outputs_in_segments(
 
 
 def outputs_for_few_tokens(
-    model: ov.Model,
-    batches: Sequence[Feeds],
-    after_segment: Callable[[float], object] = lambda share: None,
-    repeats: CompileCache | None = None,
+    model: ov.Model, batches: Sequence[Feeds], after_segment: Callable[[float], object] = lambda share: None
 ) -> list[list[NDArray[Any]]]:
     """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
-    repeats = repeats or CompileCache()
-    return _outputs(model, batches, after_segment, repeats.run_of, repeats.piece_values, by_input=True)
+    cache = CompileCache()
+    return _outputs(model, batches, after_segment, cache.run_of, cache.piece_values, by_input=True)
 
 
 def _outputs(
     model: ov.Model,
     batches: Sequence[Feeds],
     after_segment: Callable[[float], object],
-    compiled: Callable[[Segment], Callable[[Live], None]],
+    compiled: Callable[[Segment], SegmentFunction],
     most_values: Callable[[ov.Node], int],
     by_input: bool,
 ) -> list[list[NDArray[Any]]]:
@@ -66,28 +63,16 @@ def _outputs(
     without_state(model)
     weighted = [each for node, values in weighted_nodes(model) for each in in_pieces(node, values, most_values(node))]
     results = [result.input_value(0) for result in model.get_results()]
-    wanted, keys = [*_stops(weighted, most_values, by_input), results], list(map(key_of, results))
+    keys = list(map(key_of, results))
     live: list[Tensors] = [{key_of(port): feeds[name] for name, port in inputs_of(model).items()} for feeds in batches]
-    segments, files = list(cut(wanted)), MappedFiles()
-    uses = last_uses(segments, [[] for _ in segments]) | dict.fromkeys(keys, math.inf)
-    for index, segment in enumerate(segments):
-        run = compiled(segment)
-        for tensors in live:
-            run(tensors)
-            forget(tensors, uses, index)
-        del run
-        release_weights(segment, files)
-        after_segment(1 / len(segments))
+    walk = Sequential([*_stops(weighted, most_values, by_input), results], releases_weights=True)
+    for step in walk.steps(live):
+        step.run(live, function=compiled(step.segment))
+        after_segment(1 / len(walk.segments))
     return [
         [tensors[key] if key in tensors else _fixed(result) for key, result in zip(keys, results, strict=True)]
         for tensors in live
     ]
-
-
-def release_weights(segment: Segment, files: MappedFiles) -> None:
-    for node in segment.model.get_ops() if segment.model else ():
-        if node.get_type_name() == "Constant" and node.get_byte_size() >= _LEAST_WEIGHT:
-            files.release(node.data)
 
 
 def _fixed(output: ov.Output) -> NDArray[Any]:

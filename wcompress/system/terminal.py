@@ -84,8 +84,8 @@ class _Stage:
         is_telling = 0 < share < 1 and (share >= _TELLING_SHARE or spent >= _SECONDS_BETWEEN_LINES)
         _stretch.goes_on(now, is_at_work=True)
         if (is_telling or not self._total or spent >= _QUIET_SECONDS) and _stretch.is_due(self._label, now):
-            so_far = f"at work for {_duration_text(spent)}" if spent >= _QUIET_SECONDS else "begun"
-            left = so_far if seconds is None else f"about {_duration_text(seconds)} left"
+            so_far = f"at work for {duration_text(spent)}" if spent >= _QUIET_SECONDS else "begun"
+            left = so_far if seconds is None else f"about {duration_text(seconds)} left"
             _say(f"{self._label}: {share:.0%}, {left}" if is_telling else f"{self._label}: {so_far}")
 
     def _seconds_left(self, now: float, share: float) -> float | None:
@@ -112,7 +112,7 @@ def _in_lines(label: str, total: float) -> Iterator[Callable[[float], object]]:
         watcher.join()
 
 
-def _duration_text(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

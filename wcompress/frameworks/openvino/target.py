@@ -1,5 +1,6 @@
 """One OpenVINO model, or the several of a pipeline, as a `Target`."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -198,10 +199,12 @@ class GraphTarget:
         return sum(weight.stored_bytes for weight in self.weights) + self.other_bytes({})
 
     def preview(self, solution: Solution) -> "GraphTarget":
-        with editing(keep=False) as editor:
-            self._rewrite(editor, solution)
-            clones = {part: model.clone() for part, model in self.parts.items()}
-        preview = GraphTarget(clones)
+        twin = copy.copy(self)
+        twin.parts = {part: model.clone() for part, model in self.parts.items()}
+        anchors = (anchor for model in twin.parts.values() for _, anchor in discover(model))
+        twin._anchors = dict(zip(self.weights, anchors, strict=True))
+        twin._rewrite(Editor(), solution)
+        preview = GraphTarget(twin.parts)
         preview.store = solution.store
         return preview
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from ...algorithms.distance import Classes
+from ...algorithms.comparison import Classes
 from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from .target import ModuleTarget

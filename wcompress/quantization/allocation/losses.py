@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,18 +22,22 @@ from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats
 from ...algorithms.trial import Judge, Trial, trial_rows
 from ...core.options import SensitivityMetric
-from ...core.solution import SharedInput
+from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
 from ...core.weight import Role, WeightInfo
 from ...primitives.blas import one_blas_thread
 from ...primitives.engine import Engine
+from ...primitives.errors import WcompressError
 from ...primitives.formats import FORMATS, Scheme
 from ...primitives.layout import Layout
 from ...resources.spill import Spill
 from ...system.terminal import progress
+from ..calibration.calibrate import WEIGHTS_ALONE
 from ..calibration.matrices import matrix_of, rows_of
 from ..calibration.observer import Observer
+from ..job import Job
 from ..rounded import keeps_codes
+from ..solving.rotation import rotated_groups
 from .candidates import FusedWeights
 from .gptq_trial import GptqTrial, gptq_trials
 
@@ -197,6 +202,38 @@ class Estimator:
                 if effect is not None and math.isfinite(effect) and effect > 0 and error > 0:
                     known[fused] = effect / error
         return known
+
+
+def estimated_losses(
+    job: Job, sets: Sequence[FusedWeights], streams: Sequence[ResidualStream] = ()
+) -> tuple[list[list[float]], list[str]]:
+    """For each set, in the order of its candidates, and the notes on finding them. The `streams` will be rotated."""
+    strategy, calibration = job.strategy, job.calibration
+    metric = job.recipe.metric or (None if strategy.runs_model else SensitivityMetric.WEIGHT_QUANTIZATION_ERROR)
+    rotated = {group: each for stream in streams for group, each in rotated_groups(stream).items()}
+
+    def work(observers: Sequence[Observer]) -> tuple[list[list[float]], list[str]]:
+        inputs = calibration.inputs if any(observer.has_data for observer in observers) else None
+        goes_backward = strategy.goes_backward and inputs is not None
+        resources = job.resources
+        estimator = Estimator(
+            job.target, resources.engine, strategy.method, metric, goes_backward, resources.spill, rotated
+        )
+        asked = [[(weight.name, options) for weight, options in fused.candidates.items()] for fused in sets]
+        key = chain([strategy, metric, asked], *(inputs.batches.values() if inputs else ()))
+        return calibration.cache(
+            key,
+            tuple[list[list[float]], list[str]],
+            lambda: (estimator.losses(sets, observers), [note for each in observers for note in each.notes]),
+        )
+
+    weights = [weight for fused in sets for weight in fused.candidates]
+    if metric == SensitivityMetric.WEIGHT_QUANTIZATION_ERROR:
+        return work(calibration.observers(weights, None))
+    found = calibration.observing(weights, work)
+    if metric is not None and calibration.source == WEIGHTS_ALONE:
+        raise WcompressError(f"The metric {metric.value} needs the model's activations. Give a dataset.")
+    return found
 
 
 def probe_scheme(weight: WeightInfo) -> Scheme:

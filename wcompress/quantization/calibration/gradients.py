@@ -17,6 +17,7 @@ from ...core.solution import SharedInput
 from ...core.weight import OUTER_ROLES, WeightInfo
 from ...data.media import Feeds
 from ...frameworks.openvino.uses import Use
+from ...ir.kinds import is_judged_by_kl
 from ...ir.nodes import constant_behind, window_of
 from ...primitives.blas import one_blas_thread
 from ...resources.spill import Activations, Spill
@@ -26,7 +27,6 @@ from ...runtime.runner import inputs_of
 from ...runtime.segments import without_state
 from ...system.terminal import progress
 from .copy import Copy
-from .effects import is_judged_by_kl
 from .observer import Inputs
 
 _ENCODED = "encoder_hidden_states"
@@ -34,7 +34,7 @@ _ENCODED = "encoder_hidden_states"
 
 @dataclass
 class _Noise:
-    """At a model's first output. Over `size`, a gradient's squared product with an error is an `OutputDistance`."""
+    """At a model's first output. Over `size`, a gradient's squared product with an error is a `Comparison.loss`."""
 
     model: ov.Model
     batches: Sequence[Feeds]

@@ -9,35 +9,31 @@ from typing import NamedTuple
 import numpy as np
 import openvino as ov
 
-from ...algorithms.distance import Mean
 from ...algorithms.sensitivity import GRADIENT_TOKENS, ErrorShape, TokenWeights
 from ...algorithms.stats import Matrix, Stats, Upstream
 from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.media import Feeds
-from ...frameworks.openvino.taps import Tap
 from ...frameworks.openvino.target import GraphTarget
 from ...ir.nodes import key_of
 from ...primitives.errors import WcompressError
 from ...resources.spill import Activations, Spill
 from ...runtime.feeds import takes_any, tokens_in
-from ...runtime.language import language_roles
 from ...runtime.reuse import FEW_BATCHES, CompileCache
 from ...runtime.runner import Runner
-from ...runtime.segments import Segment, Tensors, cut, forget, last_uses
+from ...runtime.segments import Segment, Tensors
+from ...runtime.sequential import Sequential
 from . import effects
 from .copy import Copy
 from .gradients import Gradients, Moments
 from .inputs import inputs_for as inputs_for
-from .inputs import samples_text as samples_text
-from .judged import chat_inputs as chat_inputs
-from .judged import judged_outputs as judged_outputs
-from .judged import may_classify as may_classify
-from .judged import reads_rows as reads_rows
-from .judged import reads_text as reads_text
+from .inputs import traits_of as traits_of
 from .matrices import in_weight_layout, matrix_of
 from .observer import PAIRED_TOKENS, Inputs, Observation, SegmentCursor, Settled, in_blocks
+from .outputs import chat_inputs as chat_inputs
+from .outputs import gives_logits as gives_logits
+from .outputs import outputs_of as outputs_of
 from .probes import PROBE_ROWS, probe_batch
 
 _BLOCK_VALUES = 1 << 25  # of weights and statistics in one segment
@@ -57,21 +53,9 @@ def observers(target: Target, weights: Collection[WeightInfo], inputs: Inputs | 
     return [GraphObserver(target, part, weights, inputs or Inputs("", {})) for part in target.parts]
 
 
-def is_decoder(target: Target) -> bool:
+def groups(target: Target, weights: Collection[WeightInfo]) -> list[SharedInput]:
     assert isinstance(target, GraphTarget)
-    roles = language_roles(target.parts)
-    return roles is not None and roles.encoder is None
-
-
-def gives_logits(target: Target, inputs: Inputs) -> bool:
-    assert isinstance(target, GraphTarget)
-    return effects.judged_part(target.parts, inputs) is not None
-
-
-def divergence(original: Target, result: Target, inputs: Inputs) -> Mean:
-    assert isinstance(original, GraphTarget)
-    assert isinstance(result, GraphTarget)
-    return effects.divergence(original.parts, result.parts, inputs)
+    return [group for part in target.parts for group in target.structure(part, weights).taps]
 
 
 class GraphObserver:
@@ -79,9 +63,11 @@ class GraphObserver:
         self._target, self.part, self._inputs = target, part, inputs
         self._batches: Sequence[Feeds] = inputs.batches.get(part, [])
         self._structure = target.structure(part, weights)
-        self._weights, self._repeats = set(weights), CompileCache(inputs.device)
+        self._weights = set(weights)
+        self._cache = CompileCache(inputs.device)
         self.groups = list(self._structure.taps)
         self.has_data = bool(self._batches)
+        self.notes: list[str] = []
         own = (weight for weight in target.weights if weight.part == part)
         self._passed = [weight for weight in own if weight.is_computed and weight not in self._weights]
 
@@ -126,22 +112,17 @@ class GraphObserver:
         live = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in batches]
         is_brief = len(batches) <= FEW_BATCHES
         stops = list(self._group_by_group(copy) if is_brief else self._block_by_block(copy, asked, full))
-        segments = list(cut([stop.outputs for stop in stops]))
-        uses = last_uses(segments, [[key_of(copy.tap(group).source) for group in stop.groups] for stop in stops])
+        walk = Sequential([stop.outputs for stop in stops], self._cache)
         pending = [[g for g in stop.groups if g in asked and g not in cursor.done] for stop in stops]
-        for index in cursor.steps(_spanning(pending), live, list(uses)):
-            run = self._repeats.run_of(segments[index], len(batches))
-            stats = {group: _empty_stats(group, full) for group in pending[index]}
-            for tensors, feeds in zip(live, batches, strict=True):
-                run(tensors)
+        for step in walk.steps(live, cursor.indices(_spanning(pending), live, walk.keys)):
+            stats = {group: _empty_stats(group, full) for group in pending[step.index]}
+            for tensors, feeds in zip(step.run_each(live), batches, strict=True):
                 for group, own in stats.items():
                     tap = copy.tap(group)
                     values = tensors[key_of(tap.source)]
                     for each, rows in zip(own, copy.rows(tap, values, feeds), strict=True):
                         each.add(rows, None, copy.class_token_lengths(tap, values, feeds))
-                forget(tensors, uses, index)
-            del run
-            self._release(stops[index].passed)
+            self._release(stops[step.index].passed)
             yield from stats.items()
 
     def _block_by_block(self, copy: Copy, asked: Collection[SharedInput], full: bool) -> Iterator[_Stop]:
@@ -154,7 +135,7 @@ class GraphObserver:
         """Every block is cut alike, and into pieces so small that their weights can be inputs."""
         for before, group in zip([None, *self._route], self._route, strict=False):
             if before is not None:
-                pieces = copy.products_in_pieces(before, self._repeats.piece_values)
+                pieces = copy.products_in_pieces(before, self._cache.piece_values)
                 yield from (_Stop([product], [], []) for product in pieces)
             yield _Stop([copy.tap(group).source], [group], [before] if before else [])
 
@@ -178,29 +159,22 @@ class GraphObserver:
         streams = [copy.stream_after(tap) for tap in taps]
         weights = copy.weights_as_inputs({weight for g in self.groups if copy.tap(g).exclusive for weight in g.weights})
         wanted = [[tap.source, *filter(None, [stream])] for tap, stream in zip(taps, streams, strict=True)]
-        segments = list(cut(wanted))
-        uses = last_uses(segments, [list(map(key_of, outputs)) for outputs in wanted])
+        walk = Sequential(wanted, self._cache)
         # Every batch goes through the rounded layers, and some through the float ones too.
         rounded = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in self._batches]
         exact = {at: Activations(cursor.spill, rounded[at]) for at in _spread(self._batches, PAIRED_TOKENS)}
+        live = [*exact.values(), *rounded]
         pending = [group in asked and group not in cursor.done for group in stops]
-        for index in cursor.steps(_spanning(pending), [*exact.values(), *rounded], list(uses)):
-            for live, replaced in ((exact.values(), {}), (rounded, settled)):
-                run = self._repeats.run_of(segments[index], len(live), self._values(segments[index], weights, replaced))
-                for tensors in live:
-                    run(tensors)
-                    forget(tensors, uses, index - 0.5)
-                del run
+        for step in walk.steps(live, cursor.indices(_spanning(pending), live, walk.keys)):
+            index, group = step.index, stops[step.index]
+            step.run(list(exact.values()), weights=self._values(step.segment, weights, {}))
+            step.run(rounded, weights=self._values(step.segment, weights, settled))
             self._release(stops[index - 1 : index])
             if pending[index]:
-                stats = self._group_stats(
-                    copy, stops[index], taps[index], streams[index], exact, rounded, moments.tokens.get(stops[index])
-                )
-                stats[0].outputs = moments.take(stops[index])
-                yield stops[index], stats
+                stats = self._group_stats(copy, group, streams[index], exact, rounded, moments.tokens.get(group))
+                stats[0].outputs = moments.take(group)
+                yield group, stats
                 del stats
-            for tensors in (*exact.values(), *rounded):
-                forget(tensors, uses, index)
 
     def _gradients(self, tokens: int, spill: Spill | None) -> Gradients:
         return Gradients(self._target.parts, self.part, self._inputs, _spread(self._batches, tokens, 0.5), spill)
@@ -211,7 +185,7 @@ class GraphObserver:
         try:
             yield
         except WcompressError as error:
-            self._inputs.notes.append(f"No gradients are used{self.part and ' for ' + self.part}. {error}")
+            self.notes.append(f"No gradients are used{self.part and ' for ' + self.part}. {error}")
 
     def expected_effects(
         self, errors: Mapping[WeightInfo, ErrorShape], tokens: int, spill: Spill | None
@@ -246,7 +220,7 @@ class GraphObserver:
             ending = effects.Ending(parts[decoder], probes[decoder], Runner(parts[decoder]))
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
         weights = partial(matrix_of, self._target), rounded
-        return effects.effects(copy, stops, feeds, ending, trials, weights, self._repeats, self._target.release)
+        return effects.effects(copy, stops, feeds, ending, trials, weights, self._cache, self._target.release)
 
     def _release(self, groups: Sequence[SharedInput]) -> None:
         """A segment reads the weights that were observed in the one before."""
@@ -264,13 +238,13 @@ class GraphObserver:
         self,
         copy: Copy,
         group: SharedInput,
-        tap: Tap,
         stream: ov.Output | None,
         exact: dict[int, Activations],
         rounded: list[Activations],
         weighing: TokenWeights | None,
     ) -> list[Stats]:
         stats = _empty_stats(group, full=True)
+        tap = copy.tap(group)
         # The correction would harm a weight's other consumers, and needs the same tokens in both runs.
         corrects = tap.exclusive and not copy.is_routed(tap)
         weights = [np.split(matrix_of(self._target, weight), group.experts) for weight in group.weights if corrects]

@@ -15,48 +15,64 @@ from ...data.tokens import Ids
 from ...data.variety import warn_if_alike, warns_if_poor
 from ...frameworks.openvino.target import GraphTarget
 from ...frameworks.optimum import OptimumTarget
+from ...ir.kinds import classes_in
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
 from ...resources.cache import ResultCache
 from ...resources.job import Resources
 from ...resources.memory import MOST_FLOAT_VALUES, most_cached_values
-from ...runtime.examples import check_kind, examples, kind_of, window_length
+from ...runtime.examples import check_kind, examples, kind_of, reads_rows, window_length
 from ...runtime.feeds import given_feeds, takes_any, token_input, tokens_in
 from ...runtime.language import LanguageModel, Roles, language_roles
 from ...runtime.model import LoadedModel
 from ...runtime.sampling import sample
 from ...runtime.speech import prompts_for
+from ..facts import Traits
 from ..minmax import schemes_of, solve
 from ..planner import draft_choices
 from ..request.recipe import Recipe
+from ..sizes import PROBE_TOKENS, DataSize
 from .observer import Inputs
 from .pictures import answered_pictures
 from .positions import with_positions_spread
 from .recording import record
-from .text import BATCH_TOKENS, PROBE_TOKENS, CalibrationSize, TokenSource, batched
+from .text import BATCH_TOKENS, TokenSource, batched
 
 _BATCH_ROWS = 8
 _RECORDED_ITEMS = 32
 _ANSWER_TOKENS = 48
 
 
+def traits_of(target: Target, tokenizer: object) -> Traits:
+    assert isinstance(target, GraphTarget)
+    parts, roles = target.parts, language_roles(target.parts)
+    first, *others = parts.values()
+    if roles is None:
+        takes_tokens = not others and token_input(first) is not None
+    else:
+        takes_tokens = roles.encoder is None or token_input(parts[roles.encoder]) is not None
+    return Traits(
+        is_decoder=roles is not None and roles.encoder is None,
+        has_encoder="encoder" in parts,
+        compiles_to_sample=roles is not None,
+        takes_tokens=takes_tokens,
+        reads_text=takes_tokens and LoadedModel(parts, target.folder, None, tokenizer).tokenizer is not None,
+        reads_rows=reads_rows(parts),
+        may_classify=roles is None and not others and bool(classes_in(first, first.output(0))),
+    )
+
+
 def inputs_for(
-    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
+    target: Target, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
     assert isinstance(target, GraphTarget)
     if recorded := _recorded(target, data, size):
         return recorded
     is_large = sum(weight.count for weight in target.weights) > MOST_FLOAT_VALUES
-    parts = (_in_int8(target) if is_large and samples_text(target, data, size) else target).parts
-    size = replace(size, most_cached_values=most_cached_values(target.weights))
-    return _chosen(LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code), data, size, cache)
-
-
-def samples_text(target: Target, data: Data | None, size: CalibrationSize) -> bool:
-    assert isinstance(target, GraphTarget)
-    is_wanted = size.mixes if data is not None else size.thorough or size.held_out
-    answers = "encoder" in target.parts or (data is not None and data.kind == "images")
-    return (is_wanted or answers) and language_roles(target.parts) is not None
+    samples_text = size.samples_text(data.kind if data else None, has_encoder="encoder" in target.parts)
+    parts = (_in_int8(target) if is_large and samples_text and language_roles(target.parts) else target).parts
+    loaded = LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code)
+    return _chosen(loaded, data, size, cache, most_cached_values(target.weights))
 
 
 def _in_int8(target: GraphTarget) -> GraphTarget:
@@ -66,24 +82,26 @@ def _in_int8(target: GraphTarget) -> GraphTarget:
     return target.preview(solution)
 
 
-def _recorded(target: GraphTarget, data: Data | None, size: CalibrationSize) -> Inputs | None:
+def _recorded(target: GraphTarget, data: Data | None, size: DataSize) -> Inputs | None:
     """Where only optimum knows how the parts go together: around a language model, or in a diffusion pipeline."""
     if not isinstance(target, OptimumTarget) or data is None or len(target.parts) == 1:
         return None
     roles = language_roles(target.parts)
     if roles is not None and (roles.encoder is not None or data.kind != "inputs"):
         return None
-    items = islice(data.items, size.samples or min(_RECORDED_ITEMS, size.count(data, 1)))
+    items = islice(data.items, size.samples or min(_RECORDED_ITEMS, size.count(data.kind, 1)))
     return Inputs(data.name, record(target.model, target.parts, items))
 
 
-def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, cache: ResultCache) -> Inputs | None:
+def _chosen(
+    loaded: LoadedModel, data: Data | None, size: DataSize, cache: ResultCache, cache_room: int
+) -> Inputs | None:
     """None for a model that takes no tokens and has no dataset."""
     roles = language_roles(loaded.parts)
     if roles is not None and roles.embedder is not None and data is not None and data.kind == "images":
         return _for_pictures(loaded, roles, data, size)
     if roles is not None and roles.encoder is None:
-        return _for_decoder(loaded, roles, data, size, cache)
+        return _for_decoder(loaded, roles, data, size, cache, cache_room)
     if roles is None and len(loaded.parts) > 1:
         if data is not None:
             raise WcompressError("These parts can be run together only through optimum. Pass its model object.")
@@ -94,7 +112,13 @@ def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, cache
         return None
     length = window_length(loaded, size.tokens, 128)
     found = examples(
-        loaded, model, data, replace(size, tokens=length).count(data, length), length, size.purpose, tops_up=True
+        loaded,
+        model,
+        data,
+        replace(size, tokens=length).count(data.kind if data else None, length),
+        length,
+        size.purpose,
+        tops_up=True,
     )
     source, batches = found.source, _joined(model, found.feeds)
     if data is not None and data.kind == "inputs" and not size.held_out and (name := token_input(model)):
@@ -111,31 +135,31 @@ def _chosen(loaded: LoadedModel, data: Data | None, size: CalibrationSize, cache
 
 
 def _for_decoder(
-    loaded: LoadedModel, roles: Roles, data: Data | None, size: CalibrationSize, cache: ResultCache
+    loaded: LoadedModel, roles: Roles, data: Data | None, size: DataSize, cache: ResultCache, cache_room: int = 0
 ) -> Inputs:
     check_kind(data, "text")
     model, decoder = LanguageModel(loaded.parts, roles, exact=False), loaded.parts[roles.decoder]
     given: list[Feeds] = []
     if data is not None and data.kind == "inputs":
-        given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, size.count(data, 1))))
-    length = window_length(loaded, size.tokens, size.usual_length(data))
-    text = TokenSource(loaded.tokenizer, model.vocabulary_size(), length, size, cache, model.cached_values())
+        given = _joined(decoder, (given_feeds(decoder, item) for item in islice(data.items, size.count(data.kind, 1))))
+    length = window_length(loaded, size.tokens, size.usual_length(data.kind if data else None))
+    text = TokenSource(
+        loaded.tokenizer, model.vocabulary_size(), length, size, cache, model.cached_values(), cache_room
+    )
     name = token_input(decoder)
     source, windows = text.windows(data, [feeds[name] for feeds in given if name], model)
     made = [model.decoder_feeds(ids) for ids in batched(windows)]
     return Inputs(source, {roles.decoder: given + (made if size.held_out else with_positions_spread(decoder, made))})
 
 
-def _for_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: CalibrationSize) -> Inputs:
+def _for_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: DataSize) -> Inputs:
     """Text goes with them, since most of their tokens are the pictures' and the model must still read."""
     batches, lengths = map(list, zip(*answered_pictures(loaded, roles, data, size), strict=True))
     source = f"{len(batches)} picture{'s' * (len(batches) > 1)} of {data.name}"
     if size.held_out:
         answers = [[slice(-length, None)] for length in lengths]
         return Inputs(f"the original's answers about {source}", {roles.decoder: batches}, answers=answers)
-    text = _for_decoder(
-        loaded, roles, None, CalibrationSize(thorough=False, mixes=False, tokens=size.tokens), ResultCache()
-    )
+    text = _for_decoder(loaded, roles, None, DataSize(tokens=size.tokens), ResultCache())
     return Inputs(f"{source}, and {text.source}", {roles.decoder: text.batches[roles.decoder] + batches})
 
 
@@ -155,7 +179,7 @@ def _joined(model: ov.Model, items: Iterable[Feeds]) -> list[Feeds]:
     return batches
 
 
-def _answers(loaded: LoadedModel, roles: Roles, contexts: Sequence[Feeds], size: CalibrationSize) -> list[Feeds]:
+def _answers(loaded: LoadedModel, roles: Roles, contexts: Sequence[Feeds], size: DataSize) -> list[Feeds]:
     """The decoder's real inputs: the encoder's states, and what the decoder samples from them."""
     model, rng = LanguageModel(loaded.parts, roles, exact=False), np.random.default_rng(0)
     length = window_length(loaded, None, _ANSWER_TOKENS * (1 + size.thorough))

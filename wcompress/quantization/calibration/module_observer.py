@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...algorithms.distance import OutputDistance
+from ...algorithms.comparison import compare, rows_of_output
 from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats, Upstream
 from ...core.solution import SharedInput
@@ -35,6 +35,7 @@ class ModuleObserver:
     def __init__(self, target: ModuleTarget, weights: Collection[WeightInfo], batches: Sequence[Any]) -> None:
         self._target, self._batches = target, batches
         self.has_data = bool(batches)
+        self.notes: list[str] = []
         self._layers = {
             weight: target.layers(weight)[0]
             for weight in weights
@@ -149,11 +150,14 @@ class ModuleObserver:
     ) -> list[float | None]:
         item = self._batches[0]
         item = probe_batch(item, tokens, rows, True, True) if isinstance(item, Mapping) else item
-        distance, found = OutputDistance(*main_output(self._target, item), mask_of(item)), list[float | None]()
+        output, is_logits = main_output(self._target, item)
+        expected = rows_of_output(output, mask_of(item)).copy()
+        found: list[float | None] = []
         with progress("Measuring effects", len(trials)) as advance:
             for infos in trials:
                 weights = {weight.name: self._tensor(weight, rounded(weight)) for weight in infos}
-                found.append(distance(main_output(self._target, item, weights)[0]))
+                actual = rows_of_output(main_output(self._target, item, weights)[0], mask_of(item))
+                found.append(compare([expected], [actual], by_kl=is_logits).loss)
                 advance(1)
         return found
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from ...algorithms.distance import Classes, Mean, OutputDistance, mean_distance
+from ...core.solution import SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data
@@ -24,14 +25,11 @@ from ...primitives.arrays import NUMPY
 from ...primitives.errors import WcompressError
 from ...resources.cache import ResultCache
 from ...runtime.sampling import Logits
+from ..facts import Traits
+from ..sizes import DataSize
 from .module_observer import ModuleObserver
-from .observer import Inputs, Judged
-from .text import CalibrationSize, TokenSource, batched
-
-
-def samples_text(target: Target, data: Data | None, size: CalibrationSize) -> bool:
-    """A module is run where it lies, and nothing is compiled."""
-    return False
+from .observer import Inputs, Outputs
+from .text import TokenSource, batched
 
 
 def observers(target: Target, weights: Collection[WeightInfo], inputs: Inputs | None) -> list[ModuleObserver]:
@@ -39,78 +37,63 @@ def observers(target: Target, weights: Collection[WeightInfo], inputs: Inputs | 
     return [ModuleObserver(target, weights, inputs.batches[""] if inputs else [])]
 
 
-def is_decoder(target: Target) -> bool:
-    assert isinstance(target, ModuleTarget)
-    takes = inspect.signature(target.model.forward).parameters
-    return "decoder_input_ids" not in takes and can_generate(target.model)
+def groups(target: Target, weights: Collection[WeightInfo]) -> list[SharedInput]:
+    return observers(target, weights, None)[0].groups
 
 
-def reads_text(target: Target, tokenizer: object) -> bool:
-    assert isinstance(target, ModuleTarget)
-    return tokenizer is not None and bool(token_names(target.model))
-
-
-def reads_rows(target: Target) -> bool:
-    assert isinstance(target, ModuleTarget)
-    return bool(token_names(target.model)) and "Classification" in type(target.model).__name__
-
-
-def may_classify(target: Target) -> bool:
+def traits_of(target: Target, tokenizer: object) -> Traits:
     """A module does not say what it gives, but only one that does not generate can give classes."""
     assert isinstance(target, ModuleTarget)
-    return not can_generate(target.model) and (reads_rows(target) or not token_names(target.model))
+    model, names = target.model, token_names(target.model)
+    reads_rows = bool(names) and "Classification" in type(model).__name__
+    return Traits(
+        is_decoder="decoder_input_ids" not in inspect.signature(model.forward).parameters and can_generate(model),
+        takes_tokens=bool(names) and any(isinstance(layer, nn.Embedding) for layer in model.modules()),
+        reads_text=bool(names) and tokenizer is not None,
+        reads_rows=reads_rows,
+        may_classify=not can_generate(model) and (reads_rows or not names),
+    )
 
 
-def chat_inputs(target: Target, chats: Data, tokenizer: object, count: int, length: int) -> Inputs | None:
+def chat_inputs(target: Target, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
     assert isinstance(target, ModuleTarget)
-    if not tokenizer or not is_decoder(target) or not (words := Tokenizer(tokenizer)).has_chat_template:
+    if not tokenizer or not traits_of(target, tokenizer).is_decoder:
+        return None
+    if not (words := Tokenizer(tokenizer)).has_chat_template:
         return None
     most = getattr(getattr(target.model, "config", None), "max_position_embeddings", None)
-    cut = (each.cut(length, most) for each in answered(chats.items, words))
-    chosen = list(islice((each for each in cut if each.answer > 0), count))
+    cut = (each.cut(size.usual_length("text"), most) for each in answered(chats.items, words))
+    chosen = list(islice((each for each in cut if each.answer > 0), size.samples))
     batches = [{"input_ids": chat.ids[None, :-1]} for chat in chosen]
     answers = [[chat.predicting] for chat in chosen]
     return Inputs(f"the answers in {chats.name}", {"": batches}, answers=answers) if chosen else None
 
 
-def judged_outputs(
-    target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool
-) -> list[Judged]:
+def outputs_of(target: Target, inputs: Inputs, after_step: Callable[[float], object], *, tries_cache: bool) -> Outputs:
+    """A module's cache is its caller's affair."""
     assert isinstance(target, ModuleTarget)
-    found, generates = [], can_generate(target.model)
-    for index, item in enumerate(inputs.batches[""]):
+    items, outputs = inputs.batches[""], []
+    for index, item in enumerate(items):
         values, is_logits = main_output(target, item)
-        values = values[:, inputs.answers[index][0]] if inputs.answers else values
-        predicts_tokens = is_logits and generates
-        classes = Classes.NO if predicts_tokens else classes_of(item, values, is_logits)
-        found.append(Judged(values, mask_of(item), predicts_tokens, classes))
-        after_step(1 / len(inputs.batches[""]))
-    return found
+        outputs.append((values[:, inputs.answers[index][0]] if inputs.answers else values).copy())
+        after_step(1 / len(items))
+    found = Outputs.of(outputs, list(map(mask_of, items)), classes_of(items[0], outputs[0], is_logits))
+    return replace(found, predicts_tokens=is_logits and can_generate(target.model))
 
 
 def gives_logits(target: Target, inputs: Inputs) -> bool:
     assert isinstance(target, ModuleTarget)
-    return _distance(target, inputs.batches[""][0]).is_logits
-
-
-def divergence(original: Target, result: Target, inputs: Inputs) -> Mean:
-    assert isinstance(original, ModuleTarget)
-    assert isinstance(result, ModuleTarget)
-    return mean_distance((_distance(original, item), main_output(result, item)[0]) for item in inputs.batches[""])
-
-
-def _distance(target: ModuleTarget, item: Any) -> OutputDistance:
-    return OutputDistance(*main_output(target, item), mask_of(item))
+    return main_output(target, inputs.batches[""][0])[1]
 
 
 def inputs_for(
-    target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
+    target: Target, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
     assert isinstance(target, ModuleTarget)
     model: Any = target.model
     names = token_names(model)
     tables = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
-    given = list(islice(data.items, size.count(data, 1))) if data and data.kind == "inputs" else []
+    given = list(islice(data.items, size.count(data.kind, 1))) if data and data.kind == "inputs" else []
     if not names or not tables:
         if data is not None and not given:
             raise WcompressError(f"The dataset holds {data.kind}. Give this module a dataset of its own inputs.")
@@ -122,14 +105,22 @@ def inputs_for(
     if data is not None and data.kind not in ("text", "inputs"):
         raise WcompressError(f"The dataset {data.name} holds {data.kind}, and the model takes text.")
     limit = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 256
-    if size.held_out and tokenizer and data is not None and data.kind == "text" and reads_rows(target):
+    if (
+        size.held_out
+        and tokenizer
+        and data is not None
+        and data.kind == "text"
+        and traits_of(target, tokenizer).reads_rows
+    ):
         words = Tokenizer(tokenizer)
-        rows = (words.encode_item(limit, row)["input_ids"] for row in texts_of(data, words, size.count(data, limit)))
+        rows = (
+            words.encode_item(limit, row)["input_ids"] for row in texts_of(data, words, size.count(data.kind, limit))
+        )
         return Inputs(data.name, {"": [dict.fromkeys(names, row) for row in rows]})
     text = TokenSource(
         Tokenizer(tokenizer) if tokenizer else None,
         tables[0].num_embeddings,
-        size.tokens or min(size.usual_length(data), limit),
+        size.tokens or min(size.usual_length(data.kind if data else None), limit),
         size,
         cache,
     )

@@ -1,12 +1,14 @@
 """What the solver needs from a model that is being run on calibration data."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.distance import Classes, Mean
+from ...algorithms.comparison import Classes, rows_of_output
 from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
@@ -15,8 +17,9 @@ from ...core.weight import WeightInfo
 from ...data.dataset import Data
 from ...resources.cache import ResultCache
 from ...resources.spill import Activations, Spill
+from ..facts import Traits
+from ..sizes import DataSize
 from .probes import PROBE_ROWS
-from .text import CalibrationSize
 
 PAIRED_TOKENS = 10240  # the float model runs on so many, for the error correction
 
@@ -26,28 +29,44 @@ Settled = dict[WeightInfo, Callable[[], Matrix]]  # rounded weights, as `[output
 
 @dataclass
 class Inputs:
+    """Data as the model's own inputs."""
+
     source: str
     batches: dict[str, list[Any]]  # by part
     encoder: str | None = None  # the part whose output is among the inputs of the other, batch for batch
     answers: list[list[slice]] | None = None  # of each sequence in each batch, if only those positions are judged
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
-    notes: list[str] = field(default_factory=list)  # on what could not be done with them
     known_stats: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
 
     def first_batches(self, count: int = 1) -> "Inputs":
         return replace(self, batches={part: batches[:count] for part, batches in self.batches.items()})
 
 
-@dataclass(frozen=True)
-class Judged:
-    """A model's main output for one batch."""
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """A model's main output on some inputs, as rows without the padding. Each part can be read more than once."""
 
-    values: NDArray[Any]
-    mask: NDArray[Any] | None  # zero where a token is padding
-    predicts_tokens: bool
+    first: Iterable[Matrix] = ()  # those of each batch's first sequence, where they are told apart
+    others: Iterable[Matrix]
+    shapes: list[tuple[int, ...]]  # for each batch
+    predicts_tokens: bool = False
     classes: Classes = Classes.NO
-    with_cache_in_bytes: NDArray[Any] | None = None  # the first sequence's values with such a KV cache
+    is_by_token: bool = False
+    first_with_cache_in_bytes: Iterable[Matrix] | None = None
+
+    @classmethod
+    def of(cls, outputs: Sequence[NDArray[Any]], masks: Sequence[NDArray[Any] | None], classes: Classes) -> "Outputs":
+        """For a model that predicts no tokens."""
+        return cls(
+            others=list(map(rows_of_output, outputs, masks)),
+            shapes=[np.atleast_1d(output).shape for output in outputs],
+            classes=classes,
+            is_by_token=masks[0] is not None and masks[0].shape == outputs[0].shape[:-1],
+        )
+
+    def rows(self) -> Iterator[Matrix]:
+        return chain(self.first, self.others)
 
 
 class SegmentCursor:
@@ -56,12 +75,16 @@ class SegmentCursor:
     def __init__(self, done: Collection[SharedInput] = (), spill: Spill | None = None) -> None:
         self.done, self.spill = done, spill
 
-    def steps(self, needed: range, live: Sequence[Activations], keys: Sequence[Hashable]) -> Iterator[int]:
+    def indices(self, needed: range, live: Sequence[Activations], keys: Sequence[Hashable]) -> Iterator[int]:
         """The segments to run so as to reach those that are `needed`. `keys` are all that `live` may come to hold."""
         return iter(range(needed.stop))
 
 
 class Observer(Protocol):
+    """One part of a model, with its calibration data."""
+
+    notes: list[str]  # on what could not be done
+
     @property
     def groups(self) -> Sequence[SharedInput]:
         """In order of execution."""
@@ -110,49 +133,38 @@ class Observer(Protocol):
         tokens: int,
         rows: int = PROBE_ROWS,
     ) -> list[float | None]:
-        """How far rounding each trial's weights alone moves the output, by a `OutputDistance`. None if it cannot tell.
+        """How far rounding each trial's weights alone moves the output, as a `Comparison.loss`. None if it cannot tell.
 
         It runs on about so many `tokens`, from the start of at most so many `rows` of the first batch.
         """
 
 
-class Observing(Protocol):
+class ModelAdapter(Protocol):
     """The module that runs one kind of target."""
 
-    def inputs_for(
-        self, target: Target, data: Data | None, size: CalibrationSize, tokenizer: object, cache: ResultCache
-    ) -> Inputs | None:
-        """None for a model that takes no tokens and has no dataset."""
+    def traits_of(self, target: Target, tokenizer: object) -> Traits: ...
 
-    def samples_text(self, target: Target, data: Data | None, size: CalibrationSize) -> bool:
-        """Whether `inputs_for` compiles the whole model, to have it write some of the text."""
+    def groups(self, target: Target, weights: Collection[WeightInfo]) -> list[SharedInput]:
+        """Those of the weights that share an input, as far as that is known without data."""
 
     def observers(
         self, target: Target, weights: Collection[WeightInfo], inputs: Inputs | None
     ) -> Sequence[Observer]: ...
 
-    def is_decoder(self, target: Target) -> bool:
-        """Whether it continues a text, with no encoder before it."""
+    def inputs_for(
+        self, target: Target, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
+    ) -> Inputs | None:
+        """None for a model that takes no tokens and has no dataset."""
 
-    def reads_rows(self, target: Target) -> bool:
-        """Whether a dataset's row is one item for it, as for a classifier or a translator."""
-
-    def may_classify(self, target: Target) -> bool: ...
-
-    def chat_inputs(self, target: Target, chats: Data, tokenizer: object, count: int, length: int) -> Inputs | None:
-        """So many chats, to be judged on `length` tokens of their answers. None unless it has a template."""
-
-    def reads_text(self, target: Target, tokenizer: object) -> bool:
-        """Whether it takes tokens, and has a tokenizer to make them."""
-
-    def judged_outputs(
-        self, target: Target, inputs: Inputs, after_step: Callable[[float], object], tries_cache: bool
-    ) -> list[Judged]:
-        """In as little memory as calibration takes. `after_step` is told each step's share of the work."""
+    def chat_inputs(self, target: Target, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
+        """Chats that are to be judged on their answers. None unless the model has a template."""
 
     def gives_logits(self, target: Target, inputs: Inputs) -> bool: ...
 
-    def divergence(self, original: Target, result: Target, inputs: Inputs) -> Mean: ...
+    def outputs_of(
+        self, target: Target, inputs: Inputs, after_step: Callable[[float], object], *, tries_cache: bool
+    ) -> Outputs:
+        """In as little memory as calibration takes. `after_step` is told each step's share of the work."""
 
 
 def in_blocks(groups: Sequence[SharedInput], budget: int, full: bool) -> Iterator[list[SharedInput]]:

@@ -9,16 +9,14 @@ from ...runtime.model import LoadedModel
 from ...runtime.pictures import PictureReader, answer_to, pictures_of, with_answer
 from ...runtime.runner import Runner
 from ...system.terminal import progress
-from .text import CalibrationSize
+from ..sizes import DataSize
 
 _MOST_PICTURES, _TOKENS = {False: 8, True: 64}, {False: 2048, True: 16384}  # by whether GPTQ runs
 _HELD_OUT_TOKENS = 1024
 _ANSWER_TOKENS = 48
 
 
-def answered_pictures(
-    loaded: LoadedModel, roles: Roles, data: Data, size: CalibrationSize
-) -> Iterator[tuple[Feeds, int]]:
+def answered_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: DataSize) -> Iterator[tuple[Feeds, int]]:
     """The language part's inputs for each, and the length of the answer at their end.
 
     A picture takes from a few dozen tokens to a few thousand, so the first one decides how many are used.

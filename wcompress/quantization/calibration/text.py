@@ -14,48 +14,14 @@ from ...data.variety import is_looping, warns_if_poor
 from ...resources.cache import ResultCache
 from ...runtime.sampling import Logits, sample
 from ...system.terminal import progress
+from ..sizes import PROBE_TOKENS, THOROUGH_TOKENS, DataSize
 
-PROBE_TOKENS = 1024  # enough to tell which channels matter
-_BRIEF_TOKENS, _BRIEF_LENGTH = 256, 16  # as good, if they come from every kind of the built-in text
-_THOROUGH_TOKENS = 16384  # GPTQ needs many more tokens than a layer has inputs
-_HELD_OUT_TOKENS = 4096
 _SAMPLED_SHARE = 0.25  # of the user's tokens, added as the model's own so that GPTQ does not overfit their kind
 BATCH_TOKENS = 1024
 _SAMPLED_TOGETHER = 8, 64  # the fewest and the most
 _MIXED_LENGTH = 96  # many short texts are sampled in fewer steps than a few long ones
 _PROMPT_TOKENS = 6
 _SAMPLED, _RANDOM = "text that the model sampled", "random token ids"
-
-
-@dataclass(frozen=True)
-class CalibrationSize:
-    thorough: bool  # for GPTQ
-    mixes: bool  # the model's own text goes into the user's
-    samples: int | None = None
-    tokens: int | None = None
-    held_out: bool = False  # for checking a result: other text than calibration's, where the data does not decide that
-    short_length: int | None = None  # in place of the usual one
-    items: int = 128  # of a dataset that is not text, as in NNCF
-    allocates: bool = False  # telling which weights matter takes longer texts than telling which channels do
-    most_cached_values: int = 0  # while text is sampled
-
-    @property
-    def purpose(self) -> str:
-        return "evaluation" if self.held_out else "calibration"
-
-    def usual_length(self, data: Data | None) -> int:
-        if self._is_brief(data):
-            return _BRIEF_LENGTH * (1 + self.allocates)
-        return self.short_length or (512 if self.held_out and data else 256 if self.thorough else 128)
-
-    def _is_brief(self, data: Data | None) -> bool:
-        return data is None and not (self.thorough or self.held_out or self.samples or self.tokens)
-
-    def count(self, data: Data | None, length: int) -> int:
-        if self.samples is not None or (data is not None and data.kind != "text"):
-            return self.samples or (self.items // 4 if self.held_out else self.items)
-        probed = _BRIEF_TOKENS if self._is_brief(data) else PROBE_TOKENS
-        return max(1, (_HELD_OUT_TOKENS if self.held_out else _THOROUGH_TOKENS if self.thorough else probed) // length)
 
 
 class Generator(Protocol):
@@ -68,13 +34,15 @@ class TokenSource:
     tokenizer: Tokenizer | None
     vocabulary: int
     length: int
-    size: CalibrationSize
+    size: DataSize
     cache: ResultCache
     cached_values: int = 0  # for each token, if that is known
+    most_cached_values: int = 0  # while text is sampled
 
     def windows(self, data: Data | None, given: list[Ids], model: Generator | None) -> tuple[str, list[Ids]]:
         """What was used, and its windows. `given` are the token ids in a dataset of ready inputs."""
-        rng, count = np.random.default_rng(int(self.size.held_out)), self.size.count(data, self.length)
+        rng = np.random.default_rng(int(self.size.held_out))
+        count = self.size.count(data.kind if data else None, self.length)
         windows: list[Ids] = []
         if data is not None:
             source = data.name
@@ -85,9 +53,9 @@ class TokenSource:
                 source = f"{source} and {self._stock_name}"
                 windows += self._stock(max(1, max(PROBE_TOKENS, _size(given)) // self.length), self.length, rng)
             tokens = _size([*given, *windows])
-            wanted = max(_SAMPLED_SHARE * tokens, _THOROUGH_TOKENS - tokens) if self.size.mixes else 0
+            wanted = max(_SAMPLED_SHARE * tokens, THOROUGH_TOKENS - tokens) if self.size.mixes else 0
             length = min(self.length, _MIXED_LENGTH)
-            extra = round(min(wanted, _THOROUGH_TOKENS) / length)
+            extra = round(min(wanted, THOROUGH_TOKENS) / length)
         elif (self.size.thorough or self.size.held_out) and model is not None:
             return self._sampled(model, count, self.length, rng)
         else:
@@ -109,7 +77,7 @@ class TokenSource:
 
     def _sampled(self, model: Generator, count: int, length: int, rng: np.random.Generator) -> tuple[str, list[Ids]]:
         prompts, seed = self._prompts(count, rng), int(self.size.held_out)
-        room = self.size.most_cached_values // (self.cached_values * length) if self.cached_values else count
+        room = self.most_cached_values // (self.cached_values * length) if self.cached_values else count
         causes = prompts, length, seed, int(np.clip(room, *_SAMPLED_TOGETHER))
         written = self.cache(causes, list[list[int]], partial(_written, model, *causes))
         windows = list(np.array(written, np.int64))

@@ -41,6 +41,10 @@ class CompressionRequest:
         return self.sweeps or self.recipe.allocates
 
     @property
+    def measures_kl(self) -> bool:
+        return self.sweeps or (self.recipe.budget is not None and self.recipe.budget.kind == "max_kl")
+
+    @property
     def uses_data(self) -> bool:
         return self.allocates or not self.method.is_min_max
 

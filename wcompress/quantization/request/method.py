@@ -22,13 +22,6 @@ class MethodOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Effort:
-    name: str
-    method: Method
-    adapts: bool = False  # no switch has fixed its steps, so they follow the model and its data
-
-
-@dataclass(frozen=True)
 class MethodRequest:
     effort: str | None = None
     switches: tuple[bool | None, ...] = (None,) * len(_STEPS)  # None follows the effort
@@ -48,14 +41,18 @@ class MethodRequest:
     @property
     def is_min_max(self) -> bool:
         """Whatever the weights become."""
-        return self.resolved(careful=True).method.is_plain
+        return self.steps(self.effort or "balanced").is_plain
 
-    def resolved(self, careful: bool, adapter_rank: int = 1) -> Effort:
-        """`careful` says that there is a dataset, or a weight that is not int8, so that min/max is not the default."""
-        name = self.effort or ("balanced" if careful or any(self.switches) else "fast")
-        usual = (name != "fast" and not self.keep_activations, name != "fast", name == "best", False)
+    def steps(self, effort: str, adapter_rank: int = 1) -> Method:
+        """Those of the effort, with the switches' changes."""
+        is_best = effort == "best"
+        usual = (effort != "fast" and not self.keep_activations, effort != "fast", is_best, False)
         balance, search, gptq, adapters = (d if s is None else s for s, d in zip(self.switches, usual, strict=True))
-        rotate = name == "best" and gptq and not self.keep_activations
-        gradients = name == "best" and gptq and not adapters
-        adapts = name == "balanced" and all(each is None for each in self.switches)
-        return Effort(name, Method(search, balance, gptq, rotate, adapter_rank if adapters else 0, gradients), adapts)
+        return Method(
+            search=search,
+            balance=balance,
+            gptq=gptq,
+            rotate=is_best and gptq and not self.keep_activations,
+            adapter_rank=adapter_rank if adapters else 0,
+            gradients=is_best and gptq and not adapters,
+        )

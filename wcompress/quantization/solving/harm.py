@@ -1,32 +1,28 @@
-"""Checks on the model's output that careful rounding has done no harm, and says what to drop if it has.
+"""Checks on the model's output that careful rounding has done no harm.
 
 Each step is judged on its own layer. That misleads where a few huge values make up nearly all of a layer's error.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ...algorithms.layer import Method
 from ...algorithms.stats import Matrix
 from ...core.solution import Solution
-from ...core.target import Target
 from ...core.weight import OUTER_ROLES, WeightInfo
-from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
 from ...primitives.layout import Layout
-from ...resources.memory import most_judged_tokens
 from ..calibration.matrices import matrix_of
 from ..calibration.observer import Observer
+from ..job import Job
+from ..minmax import schemes_of
+from ..strategy import Strategy
 from .peaks import Peaks
 from .results import as_original
 from .rotation import rotated_groups
 
-# Times the error that min/max leaves. Around an outlier a few tokens decide it, so a small gain may be chance.
-_MOST_ERROR, _MOST_ERROR_WITH_OUTLIER = 1.0, {False: 0.8, True: 2 / 3}  # by whether GPTQ ran, which moves more
 _NEGLIGIBLE = 1e-7  # an error that f32 alone may cause
 _ROWS = 16
-_LARGE_VALUES, _FEW_TOKENS = 100_000_000, 256  # in such a model, with no outlier, the gain is several times the noise
 
 
 @dataclass(frozen=True)
@@ -42,40 +38,24 @@ class Harm:
 
 
 def harm_done(
-    target: Target,
-    engine: Engine,
-    observers: Sequence[Observer],
-    method: Method,
-    solution: Solution,
-    always: bool,
-    usual: Mapping[WeightInfo, Scheme],
-    peaks: Peaks,
+    job: Job, attempt: Strategy, observers: Sequence[Observer], solution: Solution, peaks: Peaks
 ) -> Harm | None:
-    """What was found, if the solution is no better than min/max rounding, to the `usual` schemes or else its own.
-
-    The check is cheap beside GPTQ. Beside the other steps it is not, so it then needs an outlier, or `always`.
-    """
+    """What was found, if the solution is not enough better than min/max rounding."""
     if not any(observer.has_data for observer in observers):
         return None
     outlier = next(filter(peaks.has_outlier, solution.weights), None)
-    if outlier is None and not method.gptq and not always:
+    has_outlier = outlier is not None
+    if not attempt.checks_output(has_outlier):
         return None
-    is_clear = not (always or outlier) and sum(weight.count for weight in solution.weights) > _LARGE_VALUES
-    tokens = _FEW_TOKENS if is_clear else most_judged_tokens(target.weights)
-    share = _error_share(target, engine, observers, solution, usual, tokens)
-    most = _MOST_ERROR if outlier is None else _MOST_ERROR_WITH_OUTLIER[method.gptq]
-    return None if share <= most else Harm(share, outlier)
+    values = sum(weight.count for weight in solution.weights)
+    tokens = int(min(attempt.checked_tokens(values, has_outlier), job.facts.judged_tokens))
+    share = _error_share(job, observers, solution, tokens)
+    return None if attempt.accepts(share, has_outlier) else Harm(share, outlier)
 
 
-def _error_share(
-    target: Target,
-    engine: Engine,
-    observers: Sequence[Observer],
-    solution: Solution,
-    usual: Mapping[WeightInfo, Scheme],
-    tokens: int,
-) -> float:
+def _error_share(job: Job, observers: Sequence[Observer], solution: Solution, tokens: int) -> float:
     """How many times the error of min/max rounding the solution leaves in the output, summed over the parts."""
+    target, engine = job.target, job.resources.engine
     factors = {info: values for group, values in solution.factors.items() for info in group.weights}
     rotated = {
         info: rotation
@@ -84,7 +64,11 @@ def _error_share(
         for info in group.weights
     }
 
-    schemes = {info: Scheme(each.format, each.layout.group_size) for info, each in solution.weights.items()} | {**usual}
+    schemes = {info: Scheme(each.format, each.layout.group_size) for info, each in solution.weights.items()}
+    if job.strategy.allocation == "spread":  # it must beat the mode as it was asked for
+        observed = {info for observer in observers for group in observer.groups for info in group.weights}
+        usual = schemes_of(job.draft.choices).items()
+        schemes |= {info: each for info, each in usual if info in observed and not each.format.is_int8}
     if not all(scheme.format.is_int8 for scheme in schemes.values()):
         # Such a head was judged on the output already, and its copies would be the largest thing in memory.
         schemes = {w: each for w, each in schemes.items() if not (each.format.is_int8 and w.role in OUTER_ROLES)}
@@ -108,18 +92,6 @@ def _error_share(
             continue
         (after,), (before,) = (observer.effects([weights], rounded, tokens, _ROWS) for rounded in (careful, plain))
         if after is not None and before is not None and math.isfinite(before):
-            left, plainly_left = left + (after if math.isfinite(after) else math.inf), plainly_left + before
+            left += after if math.isfinite(after) else math.inf
+            plainly_left += before
     return left / plainly_left
-
-
-def without_boldest(method: Method) -> tuple[Method, str]:
-    """The method less the step that moves the weights furthest, and that step's name."""
-    if method.rotate:
-        return replace(method, rotate=False), "rotation"
-    if method.gptq:
-        return replace(method, gptq=False, gradients=False), "GPTQ"
-    if method.balance:
-        return replace(method, balance=False), "balancing"
-    if method.adapter_rank:
-        return replace(method, adapter_rank=0), "the adapters"
-    return Method(), "the search"

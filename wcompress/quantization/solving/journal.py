@@ -88,7 +88,7 @@ class ResumePoint(SegmentCursor):
         super().__init__(done, spill)
         self._path, self._settle = path, settle
 
-    def steps(self, needed: range, live: Sequence[Activations], keys: Sequence[Hashable]) -> Iterator[int]:
+    def indices(self, needed: range, live: Sequence[Activations], keys: Sequence[Hashable]) -> Iterator[int]:
         due = time.monotonic() + _MARK_SECONDS
         for index in range(self._restore(needed.start, live, keys), needed.stop):
             yield index

@@ -8,8 +8,8 @@ from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...primitives.parallel import for_each, usable_cores
 from ..calibration.matrices import Block, blocks_of
+from ..strategy import OUTLIER
 
-_OUTLIER = 500  # times a weight's typical value
 _RUN_VALUES = 1 << 20  # which stay in the cache for the second of two readings
 
 
@@ -24,7 +24,7 @@ class Peaks:
             runs = [block.rows[at : at + step] for block in blocks for at in range(0, len(block.rows), step)]
             for_each(lambda run: peaks.append(peak_of(run)), runs, usable_cores())
             sizes = np.abs(trial_rows(blocks[0].rows, 8).astype(np.float32))
-            self._found[weight] = max(peaks), bool(sizes.any() and max(peaks) > _OUTLIER * np.median(sizes[sizes > 0]))
+            self._found[weight] = max(peaks), bool(sizes.any() and max(peaks) > OUTLIER * np.median(sizes[sizes > 0]))
         return self._found[weight][0]
 
     def has_outlier(self, weight: WeightInfo) -> bool:

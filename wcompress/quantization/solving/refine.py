@@ -1,126 +1,89 @@
-"""Improves on min/max, for the weights that share one input at a time."""
+"""Improves on min/max, and drops one step after another until the model's output shows a gain."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
-from ...algorithms.layer import Method, Rounded, trial_error
-from ...algorithms.stats import Stats
-from ...algorithms.trial import trial_rows
-from ...core.solution import SharedInput, Solution
-from ...core.target import Target
-from ...core.weight import OUTER_ROLES, WeightInfo
-from ...primitives.blas import one_blas_thread
+from ...core.solution import Solution
+from ...core.weight import WeightInfo
+from ...primitives.errors import WcompressWarning
 from ...primitives.formats import Scheme
-from ...resources.executor import InOrder
-from ...resources.job import Resources
-from ...system.terminal import progress
-from ..calibration.matrices import rows_of
-from ..calibration.observer import Observer, SegmentCursor
-from .journal import Journal, ResumePoint
+from ...resources.encoding import code_digest, encode
+from ...resources.store import DiskWeightStore
+from ...system.digest import digest
+from ..calibration.observer import Observer
+from ..job import Job
+from ..strategy import NO_DATA, Strategy
+from .harm import Harm, harm_done
+from .journal import Journal
 from .peaks import Peaks
-from .results import Results
-from .tasks import PreparedGroup, rounding_tasks
-
-_WORTH_A_HEAD = 0.3  # share of min/max's error left, below which a head in int8 pays for its time
+from .refiner import Refiner
 
 
-class Refiner:
-    def __init__(
-        self,
-        target: Target,
-        resources: Resources,
-        method: Method,
-        schemes: Mapping[WeightInfo, Scheme],
-        solution: Solution,
-        journal: Journal | None,
-        peaks: Peaks,
-    ) -> None:
-        self._target, self._resources, self._method, self._schemes = target, resources, method, schemes
-        self._results, self._journal = Results(target, method, solution, journal), journal
-        # Beside narrower weights, those in int8 have next to no error to win back.
-        coarse = [weight for weight, scheme in schemes.items() if not scheme.format.is_int8]
-        matrices = {weight for weight in schemes if weight.layout(None).adjacent}
-        self._worthwhile = matrices.intersection(coarse or schemes)
-        # A head's error reaches the output undiluted, and a few loud inputs may make even that of int8 count.
-        self._heads = {weight for weight in matrices - self._worthwhile if weight.role in OUTER_ROLES}
-        self._queue, self._peaks = InOrder(resources.executor), peaks
-        self._advance: Callable[[float], object] = lambda count: None
+def refined(
+    job: Job, schemes: Mapping[WeightInfo, Scheme], store: DiskWeightStore | None, peaks: Peaks
+) -> tuple[Solution, list[str]]:
+    """The weights that can be rounded better than min/max does, and the notes on that."""
+    strategy = job.strategy
 
-    def run(self, observers: Sequence[Observer], rotated: Sequence[bool]) -> None:
-        """Adds the weights that are worth it to the solution."""
-        with progress("Refining", sum(weight.count for weight in self._worthwhile)) as self._advance:
-            for observer, rotates in zip(observers, rotated, strict=True):
-                if rotates and (stream := observer.stream()):
-                    self._results.rotate(stream)
-                self._refine_part(observer)
-            for weight in self._schemes:  # embeddings, convolutions, and what lies inside If and Loop
-                group = SharedInput((weight,), rescalable=False)
-                if weight in self._worthwhile and weight not in self._results and not self._resumed(group):
-                    self._submit(group, [None], lambda weight: False)
-            self._queue.drain()
-
-    def warn(self, of_few_tokens: bool) -> None:
-        """Of the weights that the data served poorly."""
-        self._results.warn(of_few_tokens)
-
-    def _refine_part(self, observer: Observer) -> None:
-        wanted = self._worthwhile | self._heads if observer.has_data else self._worthwhile
-        groups = [g for g in observer.groups if g in self._results.rotated or wanted.intersection(g.weights)]
-        done = set(filter(self._resumed, groups))
-        if len(done) == len(groups):
-            return
-        cursor = SegmentCursor(done, self._resources.spill)
-        if self._journal is not None:
-            cursor = ResumePoint(done, cursor.spill, self._journal.path(groups[0], ".mark"), self._queue.drain)
-        observations: Iterator[tuple[SharedInput, Sequence[Stats | None]]]
-        if not observer.has_data:
-            observations = ((group, [None] * group.experts) for group in groups if group not in done)
-        elif self._method.gptq:
-            observations = observer.sequential_stats(groups, self._results.settled, cursor, self._method.gradients)
+    def work(observers: Sequence[Observer]) -> tuple[Solution, list[str]]:
+        parts = {each.part for each in observers if each.has_data}
+        if strategy.method.gptq and not job.calibration.has_failed and not parts:
+            _warn("GPTQ is left out: this model takes no tokens, so it needs a dataset.")
+        # A step that lowers a weight's own error may raise the model's, and only data can tell.
+        chosen = {weight: each for weight, each in schemes.items() if weight.part in parts or not strategy.adapts}
+        observers = [each for each in observers if each.has_data or not strategy.adapts]
+        if not chosen:
+            return Solution(store=store), [NO_DATA]
+        harms: dict[str, Harm] = {}
+        for attempt, boldest_step in strategy.fallbacks():
+            solution = Solution(store=store)
+            journal = _journal(job, attempt, schemes, store, has_data=bool(parts))
+            refiner = Refiner(job.target, job.resources, attempt.method, chosen, solution, journal, peaks)
+            refiner.run(observers, attempt.rotated_parts)
+            if (harm := harm_done(job, attempt, _checking(job, schemes, observers), solution, peaks)) is None:
+                refiner.warn(of_few_tokens=not strategy.adapts)
+                break
+            harms[boldest_step] = harm
         else:
-            observations = observer.float_stats(groups, full=False, cursor=cursor)
-        for group, stats in observations:
-            if not self._heads.issuperset(group.weights) or self._gains_much(group, stats[0]):
-                self._submit(group, stats, observer.takes_adapter)
-            del stats  # a Hessian, which must not wait beside the next one
-            if self._method.gptq:  # the next group's input depends on this one's result
-                self._queue.drain()
-        self._queue.drain()
+            solution = Solution(store=store)
+        return solution, [*_told(harms, quietly=strategy.adapts), *(note for each in observers for note in each.notes)]
 
-    def _gains_much(self, group: SharedInput, stats: Stats | None) -> bool:
-        if stats is None or not stats.usable:
-            return False
-        rows = [trial_rows(rows_of(self._target, weight)).astype(np.float32) for weight in group.weights]
-        schemes = [self._schemes[weight] for weight in group.weights]
-        method = replace(self._method, balance=self._method.balance and group.rescalable)
-        careful = trial_error(self._resources.engine, rows, schemes, stats, method)
-        plain = trial_error(self._resources.engine, rows, schemes, replace(stats, hessian=None), Method())
-        return careful < _WORTH_A_HEAD * plain
+    return job.calibration.observing(schemes, work)
 
-    def _submit(
-        self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
-    ) -> None:
-        schemes, rotated = [self._schemes[weight] for weight in group.weights], self._results.rotated.get(group)
-        engine = self._resources.engine
-        # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
-        with nullcontext() if self._method.gptq else one_blas_thread():
-            tasks, prepared = rounding_tasks(
-                self._target, engine, self._method, group, schemes, seen, rotated, takes_adapter, self._peaks
-            )
-        self._queue.add(tasks, partial(self._finish, prepared))
 
-    def _finish(self, prepared: PreparedGroup, results: list[list[Rounded]]) -> None:
-        self._results.finish(prepared, results)
-        self._count_as_done(prepared.group)
+def _checking(job: Job, schemes: Mapping[WeightInfo, Scheme], observers: Sequence[Observer]) -> Sequence[Observer]:
+    """The observers that check the output. After GPTQ they run on other data, if there is any."""
+    if job.strategy.method.gptq and any(each.has_data for each in observers):
+        unseen = job.calibration.held_out.for_proof
+        return job.calibration.observers(schemes, unseen) if unseen else observers
+    return observers
 
-    def _resumed(self, group: SharedInput) -> bool:
-        if resumed := self._results.resume(group):
-            self._count_as_done(group)
-        return resumed
 
-    def _count_as_done(self, group: SharedInput) -> None:
-        self._advance(sum(weight.count for weight in self._worthwhile.intersection(group.weights)))
+def _journal(
+    job: Job, attempt: Strategy, schemes: Mapping[WeightInfo, Scheme], store: DiskWeightStore | None, has_data: bool
+) -> Journal | None:
+    if store is None or (disk := job.resources.disk) is None:
+        return None
+    inputs = job.calibration.inputs if has_data else None
+    setting = code_digest(), np.__version__, disk.model_digest(), job.resources.engine.input_dtype
+    key = chain([setting, attempt, list(schemes.values())], *(inputs.batches.values() if inputs else ()))
+    return Journal(store, digest(map(encode, key)))
+
+
+def _told(harms: Mapping[str, Harm], quietly: bool) -> list[str]:
+    """It is a warning if the steps were asked for, or if a weight is to blame. Otherwise it is a note."""
+    if not harms:
+        return []
+    first = next(iter(harms.values()))
+    message = f"Steps that did not help are left out: {', '.join(harms)}. {first}"
+    if quietly and first.outlier is None:
+        return [message]
+    _warn(message)
+    return []
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, WcompressWarning, stacklevel=3)

@@ -19,12 +19,11 @@ from ...algorithms.stats import Matrix
 from ...data.media import Feeds
 from ...ir.nodes import key_of
 from ...resources.spill import Activations, Spill
-from ...system.pages import MappedFiles
 from ..reuse import CompileCache
 from ..runner import inputs_of
-from ..segments import Live, Segment, cut
+from ..segments import Live, Segment
+from ..sequential import Sequential
 from ..staged import Function
-from ..stepwise import release_weights
 from .chain import gradients_of
 from .cuts import Cuts, Probe, cuts_of
 from .expressions import Tensor
@@ -88,10 +87,10 @@ class Backward:
     ) -> None:
         """It takes the model apart, so give it a stateless clone. It raises `NoRuleError` for what it cannot derive."""
         self._names = {name: key_of(port) for name, port in inputs_of(model).items()}
-        self._repeats = CompileCache(device)
-        self._cuts: Cuts = cuts_of(model, outputs, probes, self._repeats.piece_values)
-        self._segments = list(cut(self._cuts.wanted))
-        self._passed = {key for segment in self._segments for key in segment.inputs} | set(self._cuts.outputs)
+        self._cache = CompileCache(device)
+        self._cuts: Cuts = cuts_of(model, outputs, probes, self._cache.piece_values)
+        self._walk = Sequential(self._cuts.wanted, self._cache, keeps_all=True, releases_weights=True)
+        self._passed = {key for segment in self._walk.segments for key in segment.inputs} | set(self._cuts.outputs)
 
     def __call__(
         self,
@@ -101,15 +100,11 @@ class Backward:
         advance: Callable[[float], object] = lambda share: None,
     ) -> Iterator[Found]:
         """The last layers' come first, each for all the batches. Those in a head come a few positions at a time."""
-        body, head = self._segments[: self._cuts.head], self._segments[self._cuts.head :]
+        body, head = self._walk.segments[: self._cuts.head], self._walk.segments[self._cuts.head :]
         live = [Activations(spill, {key: feeds[name] for name, key in self._names.items()}) for feeds in batches]
-        gradients, files = [Activations(spill, {}) for _ in batches], MappedFiles()
-        for segment in body:
-            forward = self._forward(segment, len(batches))
-            for tensors in live:
-                forward(tensors)
-            del forward
-            release_weights(segment, files)
+        gradients = [Activations(spill, {}) for _ in batches]
+        for step in self._walk.steps(live, range(len(body))):
+            step.run(live, function=self._forward(step.segment, len(batches)))
             advance(1 / 3 / len(body))
         # All of a head's pieces are ready at once, so their weights are inputs, of which the runtime keeps no copy.
         forwards, backwards = list(map(self._forward, head)), list(map(self._backward, reversed(head)))
@@ -124,7 +119,7 @@ class Backward:
             for batch, (tensors, own) in enumerate(zip(live, gradients, strict=True)):
                 yield from backward(batch, tensors, own)
             del backward
-            release_weights(segment, files)
+            self._walk.release_weights(segment)
             advance(2 / 3 / len(body))
         for index, (key, _) in enumerate(self._cuts.probes):
             if key in self._names.values():
@@ -162,7 +157,7 @@ class Backward:
         assert segment.model is not None
         # The runtime fuses a router with its experts, and then needs their weights as constants.
         routes = any(node.get_type_name() == "TopK" for node in segment.model.get_ops())
-        return self._repeats.function_of(segment.model, derive, math.inf if routes else calls)
+        return self._cache.function_of(segment.model, derive, math.inf if routes else calls)
 
     def _forward(self, segment: Segment, calls: int = 1) -> Callable[[Live], None]:
         keys = [key for key in segment.outputs if key in self._passed]

@@ -1,0 +1,125 @@
+"""Improves on min/max, for the weights that share one input at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...algorithms.layer import Method, Rounded, trial_error
+from ...algorithms.stats import Stats
+from ...algorithms.trial import trial_rows
+from ...core.solution import SharedInput, Solution
+from ...core.target import Target
+from ...core.weight import OUTER_ROLES, WeightInfo
+from ...primitives.blas import one_blas_thread
+from ...primitives.formats import Scheme
+from ...resources.executor import InOrder
+from ...resources.job import Resources
+from ...system.terminal import progress
+from ..calibration.matrices import rows_of
+from ..calibration.observer import Observer, SegmentCursor
+from ..strategy import WORTH_A_HEAD
+from .journal import Journal, ResumePoint
+from .peaks import Peaks
+from .results import Results
+from .tasks import PreparedGroup, rounding_tasks
+
+
+class Refiner:
+    def __init__(
+        self,
+        target: Target,
+        resources: Resources,
+        method: Method,
+        schemes: Mapping[WeightInfo, Scheme],
+        solution: Solution,
+        journal: Journal | None,
+        peaks: Peaks,
+    ) -> None:
+        self._target, self._resources, self._method, self._schemes = target, resources, method, schemes
+        self._results, self._journal = Results(target, method, solution, journal), journal
+        # Beside narrower weights, those in int8 have next to no error to win back.
+        coarse = [weight for weight, scheme in schemes.items() if not scheme.format.is_int8]
+        matrices = {weight for weight in schemes if weight.layout(None).adjacent}
+        self._worthwhile = matrices.intersection(coarse or schemes)
+        # A head's error reaches the output undiluted, and a few loud inputs may make even that of int8 count.
+        self._heads = {weight for weight in matrices - self._worthwhile if weight.role in OUTER_ROLES}
+        self._queue, self._peaks = InOrder(resources.executor), peaks
+        self._advance: Callable[[float], object] = lambda count: None
+
+    def run(self, observers: Sequence[Observer], rotated_parts: Sequence[str]) -> None:
+        """Adds the weights that are worth it to the solution."""
+        with progress("Refining", sum(weight.count for weight in self._worthwhile)) as self._advance:
+            for observer in observers:
+                if observer.part in rotated_parts and observer.has_data and (stream := observer.stream()):
+                    self._results.rotate(stream)
+                self._refine_part(observer)
+            for weight in self._schemes:  # embeddings, convolutions, and what lies inside If and Loop
+                group = SharedInput((weight,), rescalable=False)
+                if weight in self._worthwhile and weight not in self._results and not self._resumed(group):
+                    self._submit(group, [None], lambda weight: False)
+            self._queue.drain()
+
+    def warn(self, of_few_tokens: bool) -> None:
+        """Of the weights that the data served poorly."""
+        self._results.warn(of_few_tokens)
+
+    def _refine_part(self, observer: Observer) -> None:
+        wanted = self._worthwhile | self._heads if observer.has_data else self._worthwhile
+        groups = [g for g in observer.groups if g in self._results.rotated or wanted.intersection(g.weights)]
+        done = set(filter(self._resumed, groups))
+        if len(done) == len(groups):
+            return
+        cursor = SegmentCursor(done, self._resources.spill)
+        if self._journal is not None:
+            cursor = ResumePoint(done, cursor.spill, self._journal.path(groups[0], ".mark"), self._queue.drain)
+        observations: Iterator[tuple[SharedInput, Sequence[Stats | None]]]
+        if not observer.has_data:
+            observations = ((group, [None] * group.experts) for group in groups if group not in done)
+        elif self._method.gptq:
+            observations = observer.sequential_stats(groups, self._results.settled, cursor, self._method.gradients)
+        else:
+            observations = observer.float_stats(groups, full=False, cursor=cursor)
+        for group, stats in observations:
+            if not self._heads.issuperset(group.weights) or self._gains_much(group, stats[0]):
+                self._submit(group, stats, observer.takes_adapter)
+            del stats  # a Hessian, which must not wait beside the next one
+            if self._method.gptq:  # the next group's input depends on this one's result
+                self._queue.drain()
+        self._queue.drain()
+
+    def _gains_much(self, group: SharedInput, stats: Stats | None) -> bool:
+        if stats is None or not stats.usable:
+            return False
+        rows = [trial_rows(rows_of(self._target, weight)).astype(np.float32) for weight in group.weights]
+        schemes = [self._schemes[weight] for weight in group.weights]
+        method = replace(self._method, balance=self._method.balance and group.rescalable)
+        careful = trial_error(self._resources.engine, rows, schemes, stats, method)
+        plain = trial_error(self._resources.engine, rows, schemes, replace(stats, hessian=None), Method())
+        return careful < WORTH_A_HEAD * plain
+
+    def _submit(
+        self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
+    ) -> None:
+        schemes, rotated = [self._schemes[weight] for weight in group.weights], self._results.rotated.get(group)
+        engine = self._resources.engine
+        # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
+        with nullcontext() if self._method.gptq else one_blas_thread():
+            tasks, prepared = rounding_tasks(
+                self._target, engine, self._method, group, schemes, seen, rotated, takes_adapter, self._peaks
+            )
+        self._queue.add(tasks, partial(self._finish, prepared))
+
+    def _finish(self, prepared: PreparedGroup, results: list[list[Rounded]]) -> None:
+        self._results.finish(prepared, results)
+        self._count_as_done(prepared.group)
+
+    def _resumed(self, group: SharedInput) -> bool:
+        if resumed := self._results.resume(group):
+            self._count_as_done(group)
+        return resumed
+
+    def _count_as_done(self, group: SharedInput) -> None:
+        self._advance(sum(weight.count for weight in self._worthwhile.intersection(group.weights)))
