@@ -49,11 +49,12 @@ def test_a_tied_embedding_is_balanced_for_both_its_readers(effort):
     ("other_reader", "is_balanced"),
     [
         (lambda table, ids, rows: op.negative(op.gather(table, op.floor_mod(ids, np.int64(7)), 0)), True),
+        (lambda table, ids, rows: op.convert(op.shape_of(op.gather(table, op.negative(ids), 0)), "f32"), True),
         (lambda table, ids, rows: rows, False),
         (lambda table, ids, rows: op.negative(op.gather(op.transpose(table, [1, 0]), ids, 1)), False),
         (lambda table, ids, rows: op.matmul(op.tanh(rows), table, False, True), False),
     ],
-    ids=["second lookup", "lookup as an output", "lookup of columns", "second head"],
+    ids=["second lookup", "lookup for its shape", "lookup as an output", "lookup of columns", "second head"],
 )
 def test_every_reader_of_a_tied_embedding_stays_right(other_reader, is_balanced):
     model = model_with_head(1 / UNEVEN, UNEVEN, other_reader=other_reader)

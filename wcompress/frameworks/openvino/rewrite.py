@@ -65,7 +65,8 @@ def balance(editor: Editor, tap: Tap, fold: Fold | None, factors: Matrix, soluti
     transforms = [Transform.scaling(_layers(tap), "input", factors)]
     name = f"{next(iter(tap.uses)).name}/balance"
     for index, lookup in enumerate(tap.lookups):
-        _divide(editor, readers_of(lookup.output(0)), factors, f"{name}/lookup_{index}")
+        if readers := readers_of(lookup.output(0)):  # only its shape may be read
+            _divide(editor, readers, factors, f"{name}/lookup_{index}")
     if fold is None:
         _divide(editor, tap.ports, factors.reshape(-1, *[1] * (-1 - tap.axis)), name)
         return transforms
