@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,20 +87,49 @@ def peak_of(weight: np.ndarray) -> float:
     return float(np.array(bits, signed.dtype).view(weight.dtype))
 
 
-def trial_error(
-    engine: Engine, weights: Sequence[Matrix], schemes: Sequence[Scheme], stats: Stats, method: Method
-) -> float:
-    """An estimate of the output error that the method leaves, from a few rows of each weight."""
-    stats, hessian = stats.of_inputs(), hessian_of(stats)
-    factors = choose_factors(engine, weights, schemes, stats, hessian, method, True) if method.balance else None
+class RoundedSample(NamedTuple):
+    """A few rows of each weight, rounded as a method would round them all."""
+
+    factors: Matrix | None
+    pivots: Matrix | None  # GPTQ's, as they are before balancing
+    rows: list[Matrix]
+    rounded: list[Rounded]
+
+
+def round_sample(
+    engine: Engine,
+    weights: Sequence[Matrix],
+    schemes: Sequence[Scheme],
+    stats: Stats,
+    hessian: Hessian | None,
+    method: Method,
+) -> RoundedSample:
+    """The `hessian` is balanced in place."""
+    method = replace(method, adapter_rank=0)
+    pivots = hessian.importance.copy() if hessian else None
+    factors = choose_factors(engine, weights, schemes, stats, hessian, method, is_free=True) if method.balance else None
     if hessian is not None and factors is not None:
         hessian.balance(factors)
-    judge, total = Judge(len(stats.energy), factors, stats), 0.0
-    for weight, scheme in zip(weights, schemes, strict=True):
-        rows = trial_rows(weight)
-        rounded = round_weight(engine, rows, scheme, factors, stats, hessian, replace(method, adapter_rank=0))
-        total += judge.size(rows * judge.factors - rounded.values) * len(weight) / len(rows)
-    return total
+    rows = list(map(trial_rows, weights))
+    pairs = zip(rows, schemes, strict=True)
+    rounded = [round_weight(engine, some, scheme, factors, stats, hessian, method) for some, scheme in pairs]
+    return RoundedSample(factors, pivots, rows, rounded)
+
+
+def trial_error(
+    engine: Engine,
+    weights: Sequence[Matrix],
+    schemes: Sequence[Scheme],
+    stats: Stats,
+    hessian: Hessian | None,
+    method: Method,
+) -> float:
+    """An estimate of the output error that the method leaves. It runs GPTQ if there is a `hessian` to use up."""
+    stats = stats.of_inputs()
+    sample = round_sample(engine, weights, schemes, stats, hessian, method)
+    judge = Judge(len(stats.energy), sample.factors, stats)
+    each = zip(weights, sample.rows, sample.rounded, strict=True)
+    return sum(judge.size(rows * judge.factors - own.values) * len(weight) / len(rows) for weight, rows, own in each)
 
 
 def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats: Stats | None) -> Scheme:

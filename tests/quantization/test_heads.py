@@ -6,6 +6,7 @@ import openvino.opset13 as op
 import pytest
 
 from wcompress import INT4_ASYM
+from wcompress.algorithms.gptq import Hessian
 from wcompress.quantization.calibration.positions import with_positions_spread
 
 from ..graphs import CORE, HEALTHY, compressed, gaussian, parameter, relative_error, run, weight
@@ -102,3 +103,10 @@ def test_the_head_and_the_positions_of_a_real_model_are_found(exported):
     records = compressed(model, mode=INT4_ASYM, effort="balanced", tokenizer=original)
     (table,) = (record for record in records.values() if record.shape[0] == 50257)
     assert (table.mode, "search" in table.methods) == ("int8_asym", True)
+
+
+def test_a_head_is_factorized_once_for_its_trial_and_its_rounding(monkeypatch):
+    calls, factorize = [], Hessian.of
+    monkeypatch.setattr(Hessian, "of", lambda *arguments, **more: calls.append(1) or factorize(*arguments, **more))
+    records = outcome(model_with_head(LOUD, tied=False), dataset=DATA, gptq=True)[1]
+    assert ("gptq" in records["head"].methods, len(calls)) == (True, 2)  # the layer's, and the head's

@@ -1,12 +1,12 @@
 """What rotation and GPTQ will leave of a weight's error, for each scheme. That differs much between layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.layer import Method, choose_factors, hessian_of, round_weight, trial_error
+from ...algorithms.layer import Method, hessian_of, round_sample, trial_error
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Stats
 from ...algorithms.trial import TRIAL_ROWS, Judge, Trial
@@ -39,16 +39,13 @@ def gptq_trials(
     """For `[outputs, inputs]` weights that share an input. None if GPTQ cannot run on it."""
     picks = [np.s_[:: max(1, len(weight) // TRIAL_ROWS)] for weight in weights]
     samples = [np.ascontiguousarray(weight[rows], np.float32) for weight, rows in zip(weights, picks, strict=True)]
-    probes, method = [probe] * len(weights), replace(method, adapter_rank=0)
-    before = trial_error(engine, samples, probes, replace(stats, hessian=None), method)
+    probes = [probe] * len(weights)
+    before = trial_error(engine, samples, probes, stats, None, method)
     if rotated is not None:
         samples, stats = list(map(rotated.weight, weights, picks)), rotated.stats(stats)
     if not before or (hessian := hessian_of(stats)) is None:
         return None
-    factors = choose_factors(engine, samples, probes, stats, hessian, method, True) if method.balance else None
-    # The judge takes the pivots as they are before balancing.
-    by_pivots = Judge(len(stats.energy), factors, stats, pivots=hessian.importance)
-    if factors is not None:
-        hessian.balance(factors)
-    after = sum(round_weight(engine, rows, probe, factors, stats, hessian, method).error[0] for rows in samples)
+    sample = round_sample(engine, samples, probes, stats, hessian, method)
+    by_pivots = Judge(len(stats.energy), sample.factors, stats, pivots=sample.pivots)
+    after = sum(each.error[0] for each in sample.rounded)
     return [GptqTrial(after / before, Trial(engine, rows, by_pivots), probe, method.search) for rows in samples]

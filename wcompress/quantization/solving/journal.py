@@ -15,10 +15,10 @@ from ...core.solution import SharedInput
 from ...primitives.formats import Format
 from ...resources.checksummed import read_checksummed, write_checksummed
 from ...resources.encoding import decode, encode
-from ...resources.folder import ENTRY_SUFFIX
 from ...resources.spill import Activations, Spill
 from ...resources.store import DiskWeightStore
 from ...system.digest import digest
+from ...system.leftovers import ENTRY_SUFFIX
 from ..calibration.observer import SegmentCursor
 
 _MARK_SECONDS = 60.0

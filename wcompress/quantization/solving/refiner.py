@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -18,13 +19,12 @@ from ...primitives.formats import Scheme
 from ...resources.executor import InOrder
 from ...resources.job import Resources
 from ...system.terminal import progress
-from ..calibration.matrices import rows_of
 from ..calibration.observer import Observer, SegmentCursor
 from ..strategy import WORTH_A_HEAD
 from .journal import Journal, ResumePoint
 from .peaks import Peaks
 from .results import Results
-from .tasks import PreparedGroup, rounding_tasks
+from .tasks import GroupInput, PreparedGroup, read_group, rounding_tasks
 
 
 class Refiner:
@@ -83,34 +83,33 @@ class Refiner:
         else:
             observations = observer.float_stats(groups, full=False, cursor=cursor)
         for group, stats in observations:
-            if not self._heads.issuperset(group.weights) or self._gains_much(group, stats[0]):
-                self._submit(group, stats, observer.takes_adapter)
+            self._submit(group, stats, observer.takes_adapter)
             del stats  # a Hessian, which must not wait beside the next one
             if self._method.gptq:  # the next group's input depends on this one's result
                 self._queue.drain()
         self._queue.drain()
 
-    def _gains_much(self, group: SharedInput, stats: Stats | None) -> bool:
-        if stats is None or not stats.usable:
-            return False
-        rows = [trial_rows(rows_of(self._target, weight)).astype(np.float32) for weight in group.weights]
-        schemes = [self._schemes[weight] for weight in group.weights]
-        method = replace(self._method, balance=self._method.balance and group.rescalable)
-        careful = trial_error(self._resources.engine, rows, schemes, stats, method)
-        plain = trial_error(self._resources.engine, rows, schemes, replace(stats, hessian=None), Method())
-        return careful < WORTH_A_HEAD * plain
-
     def _submit(
         self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
     ) -> None:
-        schemes, rotated = [self._schemes[weight] for weight in group.weights], self._results.rotated.get(group)
-        engine = self._resources.engine
+        schemes = [self._schemes[weight] for weight in group.weights]
         # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
         with nullcontext() if self._method.gptq else one_blas_thread():
-            tasks, prepared = rounding_tasks(
-                self._target, engine, self._method, group, schemes, seen, rotated, takes_adapter, self._peaks
-            )
+            read = read_group(self._target, group, seen, self._results.rotated.get(group))
+            if self._heads.issuperset(group.weights) and not self._gains_much(read, schemes, seen[0]):
+                return
+            engine = self._resources.engine
+            tasks, prepared = rounding_tasks(engine, self._method, read, schemes, takes_adapter, self._peaks)
         self._queue.add(tasks, partial(self._finish, prepared))
+
+    def _gains_much(self, head: GroupInput, schemes: Sequence[Scheme], stats: Stats | None) -> bool:
+        if stats is None or not stats.usable:
+            return False
+        rows = [trial_rows(own[0].rows).astype(np.float32) for own in head.blocks]
+        method = replace(self._method, balance=self._method.balance and head.group.rescalable)
+        careful = trial_error(self._resources.engine, rows, schemes, stats, deepcopy(head.hessians[0]), method)
+        plain = trial_error(self._resources.engine, rows, schemes, stats, None, Method())
+        return careful < WORTH_A_HEAD * plain
 
     def _finish(self, prepared: PreparedGroup, results: list[list[Rounded]]) -> None:
         self._results.finish(prepared, results)

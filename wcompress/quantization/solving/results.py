@@ -18,7 +18,7 @@ from ..calibration.observer import Settled
 from .journal import Entry, Journal, Note
 from .rotation import rotated_groups
 from .rounding import assembled
-from .tasks import STARVED, UNREACHED, PreparedGroup, has_one_consumer
+from .tasks import STARVED, UNREACHED, PreparedGroup, may_fit_its_input
 
 
 class Results:
@@ -76,7 +76,7 @@ class Results:
             self._solution.methods[weight] = note.methods
             if note.adapter is not None:
                 self._solution.adapters[weight] = note.adapter
-            if self._method.gptq and has_one_consumer(group):
+            if self._method.gptq and may_fit_its_input(group):
                 self.settled[weight] = partial(
                     as_original, self._solution, weight, entry.factors, self.rotated.get(group)
                 )

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
-from functools import partial
 
 import numpy as np
 
-from ...algorithms.layer import trial_error
+from ...algorithms.layer import hessian_of, trial_error
 from ...algorithms.rotation import Rotated, random_reflection
+from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
 from ...core.weight import WeightInfo
 from ...primitives.formats import Scheme
@@ -46,8 +46,11 @@ def rotation_pays(job: Job, observer: Observer, schemes: Mapping[WeightInfo, Sch
     blocks = list(zip(stream.readers, stream.writers, strict=True))
     # An odd stride, so that both kinds of block in a transformer are tried.
     groups = [group for block in blocks[:: len(blocks) // _TRIALS | 1] for group in block]
-    error = partial(trial_error, job.resources.engine, method=job.strategy.method)
     rotated, harms = rotated_groups(stream), []
+
+    def error(weights: list[Matrix], own: list[Scheme], stats: Stats) -> float:
+        return trial_error(job.resources.engine, weights, own, stats, hessian_of(stats), job.strategy.method)
+
     with activity("Trying rotation"):
         for group, (stats,) in observer.float_stats(groups, full=True, most_tokens=_TOKENS):
             weights = [matrix_of(job.target, weight) for weight in group.weights]

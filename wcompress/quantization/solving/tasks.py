@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...algorithms.gptq import Hessian
 from ...algorithms.layer import Method, choose_factors, fitted_scheme, hessian_of
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix, Stats
@@ -13,7 +14,7 @@ from ...core.target import Target
 from ...core.weight import Role, WeightInfo
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
-from ..calibration.matrices import blocks_of
+from ..calibration.matrices import Block, blocks_of
 from .peaks import Peaks
 from .rounding import Rounding
 
@@ -34,30 +35,44 @@ class PreparedGroup:
     problem: str  # `UNREACHED`, `STARVED` or empty
 
 
-def rounding_tasks(
-    target: Target,
-    engine: Engine,
-    method: Method,
-    group: SharedInput,
-    schemes: Sequence[Scheme],
-    seen: Sequence[Stats | None],
-    rotated: Rotated | None,
-    takes_adapter: Callable[[WeightInfo], bool],
-    peaks: Peaks,
-) -> tuple[list[Rounding], PreparedGroup]:
-    """`schemes` has an entry for each weight of the group, and `seen` for each expert."""
+@dataclass(frozen=True)
+class GroupInput:
+    """A group's weights, each read once, and what is known of their input for each expert."""
+
+    group: SharedInput
+    blocks: list[list[Block]]
+    stats: list[Stats | None]
+    hessians: list[Hessian | None]
+    rotated: Rotated | None
+    problem: str
+
+
+def read_group(target: Target, group: SharedInput, seen: Sequence[Stats | None], rotated: Rotated | None) -> GroupInput:
     stats = [each if each and each.usable else None for each in seen]
-    blocks = [blocks_of(target, weight, group.experts) for weight in group.weights]
-    step = max(1, sum(weight.count // weight.reduction for weight in group.weights) // _SAMPLED_ROWS)
-    samples = [np.concatenate([_sample(block.rows, step, rotated) for block in own]) for own in blocks]
-    factors = None
     if rotated is not None:
         stats = [stats[0] and rotated.stats(stats[0])]
     # GPTQ moves a weight to suit one input, which would harm any other consumer. But a tied embedding's
     # lookup asks only that the weight stay near, and errors in the head matter more.
     tied = group.weights[0].role == Role.EMBEDDING
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
-    hessians = [hessian_of(each) if each and (has_one_consumer(group) or tied) else None for each in stats]
+    hessians = [hessian_of(each) if each and (may_fit_its_input(group) or tied) else None for each in stats]
+    blocks = [blocks_of(target, weight, group.experts) for weight in group.weights]
+    return GroupInput(group, blocks, stats, hessians, rotated, _problem(seen))
+
+
+def rounding_tasks(
+    engine: Engine,
+    method: Method,
+    read: GroupInput,
+    schemes: Sequence[Scheme],
+    takes_adapter: Callable[[WeightInfo], bool],
+    peaks: Peaks,
+) -> tuple[list[Rounding], PreparedGroup]:
+    """`schemes` has an entry for each weight of the group."""
+    group, blocks, stats, hessians, rotated = read.group, read.blocks, read.stats, read.hessians, read.rotated
+    step = max(1, sum(weight.count // weight.reduction for weight in group.weights) // _SAMPLED_ROWS)
+    samples = [np.concatenate([_sample(block.rows, step, rotated) for block in own]) for own in blocks]
+    factors = None
     if group.rescalable and method.balance:
         largest = 0.0 if rotated else max(map(peaks.of, group.weights, blocks))
         factors = choose_factors(engine, samples, schemes, stats[0], hessians[0], method, group.foldable, largest)
@@ -73,11 +88,11 @@ def rounding_tasks(
         for rows, expert, place in blocks[index]:
             own_stats = (each := stats[expert]) and each.of_weight(index, place)
             tasks.append(Rounding(rows, scheme, own_method, rotated, factors, own_stats, hessians[expert]))
-    return tasks, PreparedGroup(group, list(map(len, blocks)), factors, _problem(seen))
+    return tasks, PreparedGroup(group, list(map(len, blocks)), factors, read.problem)
 
 
-def has_one_consumer(group: SharedInput) -> bool:
-    """Whether each of its weights meets this input alone."""
+def may_fit_its_input(group: SharedInput) -> bool:
+    """Whether its weights may be moved to suit this input: nothing else reads them, or only a lookup of rows."""
     return group.rescalable or group.experts > 1
 
 
