@@ -7,6 +7,7 @@ import pytest
 
 from wcompress import INT4_ASYM
 from wcompress.algorithms.gptq import Hessian
+from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.positions import with_positions_spread
 
 from ..graphs import CORE, HEALTHY, compressed, gaussian, parameter, relative_error, run, weight
@@ -110,3 +111,16 @@ def test_a_head_is_factorized_once_for_its_trial_and_its_rounding(monkeypatch):
     monkeypatch.setattr(Hessian, "of", lambda *arguments, **more: calls.append(1) or factorize(*arguments, **more))
     records = outcome(model_with_head(LOUD, tied=False), dataset=DATA, gptq=True)[1]
     assert ("gptq" in records["head"].methods, len(calls)) == (True, 2)  # the layer's, and the head's
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_the_check_on_the_output_covers_a_tied_heads_lookups(monkeypatch, tied):
+    checked, effects = set(), GraphObserver.effects
+
+    def watched(self, trials, *arguments):
+        checked.update(each.name for trial in trials for each in trial)
+        return effects(self, trials, *arguments)
+
+    monkeypatch.setattr(GraphObserver, "effects", watched)
+    outcome(model_with_head(LOUD, tied=tied), dataset=DATA)
+    assert checked == {"layer", *["table"] * tied}

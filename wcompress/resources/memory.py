@@ -90,7 +90,9 @@ def for_refining(
 
 def for_checking(weights: Sequence[WeightInfo], method: Method) -> MemoryEstimate:
     tokens = most_judged_tokens(weights) if method.gptq else _JUDGED_TOKENS[0]
-    size = _base(weights, True) + 4 * _COMPARED_COPIES * tokens * _widest_output(weights)
+    tied = (w for w in weights if w.role == Role.EMBEDDING and any(each.type == "MatMul" for each in w.operations))
+    copies = 12 * _largest(list(tied)) * method.gptq  # in f32: as it was, as it is rounded, and the runtime's
+    size = _base(weights, True) + copies + 4 * _COMPARED_COPIES * tokens * _widest_output(weights)
     return MemoryEstimate(size, "Checking the result", "lower the effort")
 
 

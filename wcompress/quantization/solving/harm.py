@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...algorithms.stats import Matrix
 from ...core.solution import Solution
-from ...core.weight import OUTER_ROLES, WeightInfo
+from ...core.weight import Role, WeightInfo
 from ...primitives.formats import Scheme
 from ...primitives.layout import Layout
 from ..calibration.matrices import matrix_of
@@ -70,8 +70,9 @@ def _error_share(job: Job, observers: Sequence[Observer], solution: Solution, to
         usual = schemes_of(job.draft.choices).items()
         schemes |= {info: each for info, each in usual if info in observed and not each.format.is_int8}
     if not all(scheme.format.is_int8 for scheme in schemes.values()):
-        # Such a head was judged on the output already, and its copies would be the largest thing in memory.
-        schemes = {w: each for w, each in schemes.items() if not (each.format.is_int8 and w.role in OUTER_ROLES)}
+        # Such a head's own error is the output's, and its copies would be the largest thing in memory. A tied one
+        # stays in, since its lookups feed every layer.
+        schemes = {w: each for w, each in schemes.items() if not (each.format.is_int8 and w.role == Role.HEAD)}
 
     def careful(info: WeightInfo) -> Matrix:
         if info not in solution.weights:  # it has got 8 bits
