@@ -5,8 +5,10 @@ import openvino as ov
 import openvino.opset13 as op
 import pytest
 
-from wcompress import INT4_ASYM
+from wcompress import INT4_ASYM, plan_compression
 from wcompress.algorithms.gptq import Hessian
+from wcompress.primitives.formats import FORMATS, Scheme
+from wcompress.quantization.allocation.losses import Estimator
 from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.positions import with_positions_spread
 
@@ -15,6 +17,7 @@ from ..graphs import CORE, HEALTHY, compressed, gaussian, parameter, relative_er
 IDS = np.random.default_rng(5).integers(0, 512, (8, 64))
 DATA = list(np.random.default_rng(6).integers(0, 512, (32, 1, 64)))
 LOUD = np.where(np.arange(128) % 64 == 3, 100, 1).astype(np.float32)
+INT8 = Scheme(FORMATS["int8_asym"], None)
 UNEVEN = np.exp(gaussian(128, seed=3))
 
 
@@ -124,3 +127,19 @@ def test_the_check_on_the_output_covers_a_tied_heads_lookups(monkeypatch, tied):
     monkeypatch.setattr(GraphObserver, "effects", watched)
     outcome(model_with_head(LOUD, tied=tied), dataset=DATA)
     assert checked == {"layer", *["table"] * tied}
+
+
+@pytest.mark.parametrize(("gain", "is_cheaper"), [(LOUD, True), (1, False)])
+def test_allocation_prices_an_int8_head_as_it_will_be_rounded(monkeypatch, gain, is_cheaper):
+    errors, find = [], Estimator._errors
+
+    def watched(self, info, *arguments):
+        found = find(self, info, *arguments)
+        errors.extend(error for each, error in found.by_scheme.items() if info.name == "head" and each == INT8)
+        return found
+
+    monkeypatch.setattr(Estimator, "_errors", watched)
+    for effort in ("balanced", "fast"):
+        plan_compression(model_with_head(gain, tied=False), bits=7, dataset=DATA, effort=effort, gptq=False)
+    careful, min_max = errors
+    assert (careful < 0.3 * min_max) if is_cheaper else (careful == min_max)

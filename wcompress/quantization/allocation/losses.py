@@ -24,7 +24,7 @@ from ...algorithms.trial import Judge, Trial, trial_rows
 from ...core.options import SensitivityMetric
 from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
-from ...core.weight import Role, WeightInfo
+from ...core.weight import OUTER_ROLES, Role, WeightInfo
 from ...primitives.blas import one_blas_thread
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
@@ -38,6 +38,7 @@ from ..calibration.observer import Observer
 from ..job import Job
 from ..rounded import keeps_codes
 from ..solving.rotation import rotated_groups
+from ..strategy import WORTH_A_HEAD
 from .candidates import FusedWeights
 from .gptq_trial import GptqTrial, gptq_trials
 
@@ -150,8 +151,11 @@ class Estimator:
         for scheme in filter(None, options):
             if keeps_codes(self.target, weight, scheme):
                 by_scheme[scheme] = 0.0
-            elif scheme.format.is_int8:  # as the refiner does, it is left to min/max
-                by_scheme[scheme] = plain.relative_error(scheme, searches=False)
+            elif scheme.format.is_int8:  # as the refiner does, it is left to min/max, but for a head that gains much
+                error = plain.relative_error(scheme, searches=False)
+                is_a_head = weight.role in OUTER_ROLES and seen is not None
+                careful = share * balanced.relative_error(scheme, self.method.search) if is_a_head else error
+                by_scheme[scheme] = careful if careful < WORTH_A_HEAD * error else error
             elif gptq_trial is not None:
                 by_scheme[scheme] = at_probe * gptq_trial.over_probe(scheme)
             else:
