@@ -12,7 +12,6 @@ from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
 from ..system.claims import Claims
 from ..system.leftovers import CLAIMS, SCRATCH, WORK_SUFFIX, clear, has_solved_weights, workspace
-from ..system.leftovers import ENTRY_SUFFIX as ENTRY_SUFFIX
 from ..system.pinned import remove_if_empty
 from ..system.places import real, with_room
 from ..system.stamps import SourceChanged
