@@ -7,11 +7,12 @@ import pytest
 from wcompress import compress_weights
 from wcompress.frameworks.openvino.discover import discover
 from wcompress.ir.editor import mark_decompression
-from wcompress.runtime import reuse, stepwise
+from wcompress.primitives.formats import FORMATS
+from wcompress.runtime import reuse, sequential, stepwise
 from wcompress.runtime.feeds import token_feeds
 from wcompress.runtime.runner import Runner, inputs_of
 
-from ..graphs import CORE, gaussian, inputs_for, parameter, relative_error, run, weight
+from ..graphs import CORE, gaussian, inputs_for, linear, parameter, relative_error, run, weight
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def largest(monkeypatch):
     """Segments of 20,000 values. Gives the most that the MatMuls of any one have read so far."""
     monkeypatch.setattr(stepwise, "SEGMENT_VALUES", 20_000)
     monkeypatch.setattr(reuse.CompileCache, "piece_values", lambda *_: 20_000)
-    sizes, original = [], stepwise.cut
+    sizes, original = [], sequential.cut
 
     def watched(wanted):
         for segment in original(wanted):
@@ -27,7 +28,7 @@ def largest(monkeypatch):
             sizes.append(sum(info.count for info, _ in found if info.role != "embedding"))
             yield segment
 
-    monkeypatch.setattr(stepwise, "cut", watched)
+    monkeypatch.setattr(sequential, "cut", watched)
     return lambda: max(sizes)
 
 
@@ -83,3 +84,12 @@ def test_blocks_share_a_compiled_segment_only_if_their_weights_are_all_that_diff
     monkeypatch.setattr(reuse, "compiled_request", lambda *given: compiled.append(given) or original(*given))
     ((output,),) = stepwise.outputs_for_few_tokens(model, [{"x": inputs_for(model)[0]}])
     assert (relative_error(output, run(model)[0]) < 1e-4, len(compiled)) == (True, 3)
+
+
+@pytest.mark.filterwarnings("ignore::wcompress.WcompressWarning")
+@pytest.mark.parametrize("mode", sorted(FORMATS.keys() - {"codebook"}))
+def test_every_format_is_right_on_later_batches_too(mode):
+    model = compress_weights(linear(gaussian(64, 128)), mode, all_layers=True, effort="fast")
+    batches = [{"x": gaussian(16, 128, seed=seed)} for seed in range(3)]
+    for feeds, (output,) in zip(batches, stepwise.outputs_for_few_tokens(model, batches), strict=True):
+        assert relative_error(output, run(model, feeds)[0]) < 2e-3

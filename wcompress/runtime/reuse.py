@@ -154,7 +154,7 @@ def _form_of(model: ov.Model) -> _Form | None:
         place = places.setdefault(node.get_instance_id(), len(nodes))
         if kind == "Constant":
             is_weight = _is_weight(node, own_nodes)
-            if not is_weight and node.get_byte_size() > _MOST_KEY_BYTES:
+            if not is_weight and (node.get_byte_size() > _MOST_KEY_BYTES or _holds_other_codes(node)):
                 return None
             weights += [node] * is_weight
             nodes.append((type_name(node), str(node.shape), None if is_weight else node.data.tobytes()))
@@ -166,6 +166,12 @@ def _form_of(model: ov.Model) -> _Form | None:
             nodes.append((place, str(node.type_info), own, *sources))
     order = [places[result.get_instance_id()] for result in model.get_results()]
     return _Form((*nodes, *order), weights)
+
+
+def _holds_other_codes(constant: ov.Node) -> bool:
+    """With their scales as inputs, the CPU plugin gives wrong outputs from its second call on."""
+    kind = constant.get_element_type()
+    return kind.bitwidth <= 8 and kind != ov.Type.boolean and type_name(constant) not in _INPUT_TYPES
 
 
 def _is_weight(constant: ov.Node, own_nodes: Container[int]) -> bool:
