@@ -18,7 +18,7 @@ from wcompress.data.tokens import builtin_passages
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.frameworks.optimum import parts_of
 from wcompress.primitives.formats import FORMATS, Scheme
-from wcompress.quantization import pipeline
+from wcompress.quantization import job, pipeline
 from wcompress.quantization.calibration import recording
 from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.observer import Inputs
@@ -67,7 +67,7 @@ def compress_finely(model, monkeypatch, effort):
         }
         return Draft(choices, [], [], None)
 
-    monkeypatch.setattr(pipeline, "draft_choices", draft)
+    monkeypatch.setattr(job, "draft_choices", draft)
     monkeypatch.setattr(pipeline, "cautions", lambda *_: [])
     return report_of(model, effort=effort, awq=True, **data)  # a switch fixes the steps
 

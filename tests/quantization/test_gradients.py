@@ -103,7 +103,7 @@ def test_one_backward_pass_says_what_a_run_for_each_weight_does(exported, name):
     observer = GraphObserver(target, part, weights, inputs)
     expected = observer.expected_effects(shapes, 1024, None)
     measured = np.median([observer.effects([[each] for each in expected], noisy, 256, 32) for _ in range(3)], 0)
-    assert (len(expected), inputs.notes) == (len(weights), [])
+    assert (len(expected), observer.notes) == (len(weights), [])
     ratios = np.array(list(expected.values())) / measured
     assert (ratios.min() > 0.4, 2 / 3 < np.median(ratios) < 1.5, ratios.max() < 2.5) == (True,) * 3, ratios
 

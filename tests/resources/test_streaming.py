@@ -228,9 +228,9 @@ def test_without_room_to_sample_text_a_dataset_is_used_alone(cli, exported, tmp_
     command = "compress", exported("qwen3"), "-o", tmp_path / "out", *BEST, "--max-memory", "2GB"
     fails(cli(*command), "Sampling needs about 5.0 GB of memory, but --max-memory is 2.0 GB. Raise it, or give a")
     (tmp_path / "text.txt").write_text(" ".join(map(str, range(2000))))
-    status, out, err = cli(*command, "--dataset", tmp_path / "text.txt")
+    status, out, _ = cli(*command, "--dataset", tmp_path / "text.txt")
     assert (status, "sampled" in out) == (0, False)
-    assert "uses the dataset alone" in err[0]
+    assert "uses the dataset alone" in " ".join(out.split())
 
 
 def test_a_job_that_does_not_fit_is_refused_before_it_starts(cli, tmp_path, monkeypatch):
