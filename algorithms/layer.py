@@ -21,6 +21,8 @@ from .stats import Matrix, Stats
 from .trial import TRIAL_ROWS, Judge, Trial, nearest, relative, trial_rows, values_of
 from .two_sided import output_hessian, two_sided
 
+Weights = Sequence[Matrix]
+
 _CORRECTION = 0.8  # of the step that is best for this layer alone
 _WORTH_A_MULTIPLY = 0.97  # share of the error left, below which balancing pays for a node of its own
 _TRIAL_NOISE = 1.1  # a few rows on a few tokens cannot tell errors apart that are nearer than this
@@ -55,38 +57,6 @@ class Rounded:
         return values if self.adapter is None else values + self.adapter.up @ self.adapter.down
 
 
-def choose_factors(
-    engine: Engine,
-    weights: Sequence[Matrix],
-    schemes: Sequence[Scheme],
-    stats: Stats | None,
-    hessian: Hessian | None,
-    method: Method,
-    is_free: bool,
-    peak: float = 0.0,
-) -> Matrix | None:
-    """Balancing factors for `[outputs, inputs]` weights, or None if they do not help enough.
-
-    If these are only some of the rows, `peak` is the size of the largest value in all.
-    """
-    pivots = hessian.importance if hessian else None
-    factors = balancing_factors(weights, stats, pivots, method.balances_fully)
-    if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
-        return None
-    errors, judges = np.zeros(2), [Judge(len(factors), each, stats, pivots=pivots) for each in (None, factors)]
-    for weight, scheme in zip(weights, schemes, strict=True):
-        rows = trial_rows(weight)
-        errors += [Trial(engine, rows, each).error(scheme, method.search) * len(weight) / len(rows) for each in judges]
-    return factors if errors[1] < errors[0] * (1 if is_free else _WORTH_A_MULTIPLY) else None
-
-
-def peak_of(weight: np.ndarray) -> float:
-    """Floats of one sign are ordered as their bits are, and NumPy compares 16-bit integers far faster."""
-    signed, unsigned = (weight.view(f"{kind}{weight.itemsize}") for kind in "iu")
-    bits = max(int(signed.max()), int(unsigned.max()) & int(np.iinfo(signed.dtype).max))
-    return float(np.array(bits, signed.dtype).view(weight.dtype))
-
-
 class RoundedSample(NamedTuple):
     """A few rows of each weight, rounded as a method would round them all."""
 
@@ -96,40 +66,109 @@ class RoundedSample(NamedTuple):
     rounded: list[Rounded]
 
 
-def round_sample(
-    engine: Engine,
-    weights: Sequence[Matrix],
-    schemes: Sequence[Scheme],
-    stats: Stats,
-    hessian: Hessian | None,
-    method: Method,
-) -> RoundedSample:
-    """The `hessian` is balanced in place."""
-    method = replace(method, adapter_rank=0)
-    pivots = hessian.importance.copy() if hessian else None
-    factors = choose_factors(engine, weights, schemes, stats, hessian, method, is_free=True) if method.balance else None
-    if hessian is not None and factors is not None:
-        hessian.balance(factors)
-    rows = list(map(trial_rows, weights))
-    pairs = zip(rows, schemes, strict=True)
-    rounded = [round_weight(engine, some, scheme, factors, stats, hessian, method) for some, scheme in pairs]
-    return RoundedSample(factors, pivots, rows, rounded)
+@dataclass(frozen=True)
+class LayerSolver:
+    """Rounds `[outputs, inputs]` weights that share an input, of which `stats` tell. A `hessian` brings in GPTQ."""
+
+    engine: Engine
+    method: Method
+    stats: Stats | None
+    hessian: Hessian | None
+
+    def factors(self, weights: Weights, schemes: Sequence[Scheme], *, is_free: bool, peak: float = 0) -> Matrix | None:
+        """For balancing, or None if they do not help enough. If these are only some rows, `peak` is that of all."""
+        pivots = self.hessian.importance if self.hessian else None
+        factors = balancing_factors(weights, self.stats, pivots, self.method.balances_fully)
+        if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
+            return None
+        errors, judges = np.zeros(2), [Judge(len(factors), each, self.stats, pivots=pivots) for each in (None, factors)]
+        for weight, scheme in zip(weights, schemes, strict=True):
+            rows = trial_rows(weight)
+            trials = (Trial(self.engine, rows, each) for each in judges)
+            errors += [trial.error(scheme, self.method.search) * len(weight) / len(rows) for trial in trials]
+        return factors if errors[1] < errors[0] * (1 if is_free else _WORTH_A_MULTIPLY) else None
+
+    def sample(self, weights: Weights, schemes: Sequence[Scheme]) -> RoundedSample:
+        """The Hessian is balanced in place."""
+        solver, hessian = replace(self, method=replace(self.method, adapter_rank=0)), self.hessian
+        pivots = hessian.importance.copy() if hessian else None
+        factors = self.factors(weights, schemes, is_free=True) if self.method.balance else None
+        if hessian is not None and factors is not None:
+            hessian.balance(factors)
+        rows = list(map(trial_rows, weights))
+        rounded = [solver.round(some, scheme, factors) for some, scheme in zip(rows, schemes, strict=True)]
+        return RoundedSample(factors, pivots, rows, rounded)
+
+    def trial_error(self, weights: Weights, schemes: Sequence[Scheme]) -> float:
+        """An estimate of the output error that the method leaves. It uses the Hessian up."""
+        stats = self.stats and self.stats.of_inputs()
+        sample = replace(self, stats=stats).sample(weights, schemes)
+        judge = Judge(weights[0].shape[1], sample.factors, stats)
+        each = zip(weights, sample.rows, sample.rounded, strict=True)
+        return sum(judge.size(rows * judge.factors - own.values) * len(whole) / len(rows) for whole, rows, own in each)
+
+    def round(self, weight: NDArray[Any], scheme: Scheme, factors: Matrix | None) -> Rounded:
+        """The weight, of any float type, times `factors`. The statistics must be those of this weight alone."""
+        judge = Judge(weight.shape[1], factors, self.stats)
+        if self.method.search and self.hessian is None and not self.method.adapter_rank:
+            # Unless a few rows show that the search harms, the weight takes one pass and is never widened.
+            trial = Trial(self.engine, trial_rows(weight, TRIAL_ROWS // 2), judge)
+            if (error := trial.error(scheme, searches=True)) < _TRIAL_NOISE * trial.error(scheme, searches=False):
+                found = self.engine.search(weight, scheme.format, scheme.group_size, judge.importance, judge.factors)
+                return Rounded(found, ("search",), error=(error, trial.energy))
+        return self._best_of_all(np.ascontiguousarray(weight, np.float32), scheme, judge)
+
+    def _best_of_all(self, weight: Matrix, scheme: Scheme, judge: Judge) -> Rounded:
+        engine, method, stats, hessian = self.engine, self.method, self.stats, self.hessian
+        rows, shortfall = weight * judge.factors, stats.held_out.shortfalls.get(0) if stats else None
+        best = Rounded(nearest(engine, rows, scheme, None))
+        across = output_hessian(stats.outputs[0]) if stats and hessian and 0 in stats.outputs else None
+        deciding = judge if across is None else Judge(len(judge.factors), judge.factors, stats, across.by_input)
+        least, wanted = deciding.size(rows - best.values, shortfall), rows
+
+        def improves(candidate: Rounded) -> bool:
+            nonlocal best, least
+            if (error := deciding.size(rows - candidate.values, shortfall)) < least:
+                best, least = candidate, error
+            return best is candidate
+
+        if hessian is not None and stats is not None:
+            corrected = False
+            if (drift := stats.drift(weight)) is not None and drift.any():
+                # Towards the map from this layer's real input to the float model's output (GPTAQ, Li et al.).
+                step = transposed(hessian.solve(drift / judge.factors[:, None]))
+                step[_replaces(step, rows)] = 0
+                moved = rows + _best_share(judge, step, shortfall) * step
+                corrected = improves(self._with_feedback(moved, across, scheme, "gptq", "correct"))
+                wanted = moved if corrected else rows
+            if not corrected:
+                improves(self._with_feedback(rows, across, scheme, "gptq"))
+        if method.search and not best.used:
+            improves(Rounded(nearest(engine, rows, scheme, judge.importance), ("search",)))
+        if method.adapter_rank:
+            metric = judge.importance if hessian is None else hessian.by_input
+            adapter = fit_adapter((wanted - best.values).T, metric, method.adapter_rank)
+            improves(replace(best, adapter=adapter, used=(*best.used, "adapter")))
+        some = trial_rows(wanted)  # for its own error, which leaves out those of the layers before
+        return replace(best, error=(judge.size(some - trial_rows(best.values)), judge.size(some)))
+
+    def _with_feedback(self, rows: Matrix, across: Hessian | None, scheme: Scheme, *used: str) -> Rounded:
+        engine, hessian, searches = self.engine, self.hessian, self.method.search
+        assert hessian is not None
+        importance = relative(hessian.importance) if searches else None
+
+        def rounded(some: Matrix) -> tuple[Grid, Matrix]:
+            return gptq(engine, transposed(some), hessian, Grid.of(nearest(engine, some, scheme, importance)))
+
+        grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
+        return Rounded(grid.packed(steps), ("search",) * searches + used + ("gradients",) * (across is not None))
 
 
-def trial_error(
-    engine: Engine,
-    weights: Sequence[Matrix],
-    schemes: Sequence[Scheme],
-    stats: Stats,
-    hessian: Hessian | None,
-    method: Method,
-) -> float:
-    """An estimate of the output error that the method leaves. It runs GPTQ if there is a `hessian` to use up."""
-    stats = stats.of_inputs()
-    sample = round_sample(engine, weights, schemes, stats, hessian, method)
-    judge = Judge(len(stats.energy), sample.factors, stats)
-    each = zip(weights, sample.rows, sample.rounded, strict=True)
-    return sum(judge.size(rows * judge.factors - own.values) * len(weight) / len(rows) for weight, rows, own in each)
+def peak_of(weight: np.ndarray) -> float:
+    """Floats of one sign are ordered as their bits are, and NumPy compares 16-bit integers far faster."""
+    signed, unsigned = (weight.view(f"{kind}{weight.itemsize}") for kind in "iu")
+    bits = max(int(signed.max()), int(unsigned.max()) & int(np.iinfo(signed.dtype).max))
+    return float(np.array(bits, signed.dtype).view(weight.dtype))
 
 
 def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats: Stats | None) -> Scheme:
@@ -144,68 +183,6 @@ def fitted_scheme(weight: Matrix, scheme: Scheme, factors: Matrix | None, stats:
 
 def hessian_of(stats: Stats) -> Hessian | None:
     return None if stats.hessian is None else Hessian.of(stats.hessian, stats.tokens)
-
-
-def round_weight(
-    engine: Engine,
-    weight: NDArray[Any],
-    scheme: Scheme,
-    factors: Matrix | None,
-    stats: Stats | None,
-    hessian: Hessian | None,
-    method: Method,
-) -> Rounded:
-    """The `[outputs, inputs]` weight, of any float type, times `factors`. `stats` are those of this weight alone."""
-    judge = Judge(weight.shape[1], factors, stats)
-    if method.search and hessian is None and not method.adapter_rank:
-        # Unless a few rows show that the search harms, the weight takes one pass and is never widened.
-        trial = Trial(engine, trial_rows(weight, TRIAL_ROWS // 2), judge)
-        if (error := trial.error(scheme, searches=True)) < _TRIAL_NOISE * trial.error(scheme, searches=False):
-            quantized = engine.search(weight, scheme.format, scheme.group_size, judge.importance, judge.factors)
-            return Rounded(quantized, ("search",), error=(error, trial.energy))
-    return _best_of_all(engine, np.ascontiguousarray(weight, np.float32), scheme, judge, stats, hessian, method)
-
-
-def _best_of_all(
-    engine: Engine,
-    weight: Matrix,
-    scheme: Scheme,
-    judge: Judge,
-    stats: Stats | None,
-    hessian: Hessian | None,
-    method: Method,
-) -> Rounded:
-    rows, shortfall = weight * judge.factors, stats.held_out.shortfalls.get(0) if stats else None
-    best = Rounded(nearest(engine, rows, scheme, None))
-    across = output_hessian(stats.outputs[0]) if stats and hessian and 0 in stats.outputs else None
-    deciding = judge if across is None else Judge(len(judge.factors), judge.factors, stats, across.by_input)
-    least, wanted = deciding.size(rows - best.values, shortfall), rows
-
-    def improves(candidate: Rounded) -> bool:
-        nonlocal best, least
-        if (error := deciding.size(rows - candidate.values, shortfall)) < least:
-            best, least = candidate, error
-        return best is candidate
-
-    if hessian is not None and stats is not None:
-        corrected = False
-        if (drift := stats.drift(weight)) is not None and drift.any():
-            # Towards the map from this layer's real input to the float model's output (GPTAQ, Li et al.).
-            step = transposed(hessian.solve(drift / judge.factors[:, None]))
-            step[_replaces(step, rows)] = 0
-            moved = rows + _best_share(judge, step, shortfall) * step
-            corrected = improves(_with_feedback(engine, moved, hessian, across, scheme, method, ("gptq", "correct")))
-            wanted = moved if corrected else rows
-        if not corrected:
-            improves(_with_feedback(engine, rows, hessian, across, scheme, method, ("gptq",)))
-    if method.search and not best.used:
-        improves(Rounded(nearest(engine, rows, scheme, judge.importance), ("search",)))
-    if method.adapter_rank:
-        metric = judge.importance if hessian is None else hessian.by_input
-        adapter = fit_adapter((wanted - best.values).T, metric, method.adapter_rank)
-        improves(replace(best, adapter=adapter, used=(*best.used, "adapter")))
-    some = trial_rows(wanted)  # for its own error, which leaves out those of the layers before
-    return replace(best, error=(judge.size(some - trial_rows(best.values)), judge.size(some)))
 
 
 def _best_share(judge: Judge, step: Matrix, shortfall: Matrix | None) -> float:
@@ -225,21 +202,3 @@ def _replaces(step: Matrix, rows: Matrix) -> NDArray[np.bool_]:
     typical, moved = (np.median(np.abs(trial_rows(each.T, 2 * TRIAL_ROWS).T), 1) for each in (rows, step))
     limit = np.maximum(typical, np.median(typical))  # zero where most weights are pruned
     return np.asarray((moved > limit) & (limit > 0))
-
-
-def _with_feedback(
-    engine: Engine,
-    rows: Matrix,
-    hessian: Hessian,
-    across: Hessian | None,
-    scheme: Scheme,
-    method: Method,
-    used: tuple[str, ...],
-) -> Rounded:
-    importance = relative(hessian.importance) if method.search else None
-
-    def rounded(some: Matrix) -> tuple[Grid, Matrix]:
-        return gptq(engine, transposed(some), hessian, Grid.of(nearest(engine, some, scheme, importance)))
-
-    grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
-    return Rounded(grid.packed(steps), ("search",) * method.search + used + ("gradients",) * (across is not None))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from .backends.choose import choose_backend
 from .backends.native import NativeBackend, instruction_sets
 from .backends.numpy import NumpyBackend
 from .errors import NonFiniteError, RangeError, WcompressError, nearest, whole_number
-from .formats import Format
+from .formats import Format, Scheme
 from .layout import Layout, Shape
 from .packing import pack, unpack
 from .parallel import usable_cores
 from .quantized import Quantized
+from .scales import Floats
 from .search import Search
 from .sweep import Sweep
 from .tables import learn_table
@@ -94,6 +95,10 @@ class Engine:
         if (order := layout.as_groups()[0]) is not None:
             values = _in_weight_order(values, layout, order)
         return arrays_of(weight).adopt(values).reshape(layout.shape)
+
+    def rounded(self, rows: Floats, scheme: Scheme) -> Floats:
+        """An `[outputs, inputs]` NumPy array after min/max rounding."""
+        return cast(Floats, self.compress_decompress(rows, scheme.format, Layout(rows.shape, (1,), scheme.group_size)))
 
     def search(self, rows: Array, fmt: Format, group_size: int | None, importance: Array, factors: Array) -> Quantized:
         """The finite `[outputs, inputs]` NumPy array times `factors`, on the grids that leave it the least error.

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import warnings
 from collections.abc import Iterable
 from enum import Enum
 from types import ModuleType
@@ -28,6 +29,10 @@ class RangeError(WcompressError):
 
 class WcompressWarning(UserWarning):
     """The work was done, but perhaps not as the caller expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, WcompressWarning, stacklevel=3)
 
 
 def plain_name(value: object) -> str:

@@ -17,7 +17,6 @@ _VALUES: dict[str, Mapping[str, Any]] = {
     "int8_output": _SWITCH,
     "share_outputs": _SWITCH,
 }
-TOGGLE_NAMES = tuple(_VALUES)
 
 
 @dataclass(frozen=True)

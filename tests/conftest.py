@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def no_toggles(monkeypatch):
-    from wcompress.primitives.toggles import TOGGLE_NAMES
+    from wcompress.primitives.toggles import _VALUES as TOGGLE_NAMES
 
     for name in TOGGLE_NAMES:
         monkeypatch.delenv(name.upper(), raising=False)

@@ -59,10 +59,10 @@ def log_probabilities(folder, adapter):
 def every_step_is_kept(monkeypatch):
     rng = np.random.default_rng(0)
 
-    def factors(engine, weights, *_):
+    def factors(solver, weights, *_, **__):
         return np.exp(rng.standard_normal(weights[0].shape[1], np.float32) / 2)
 
-    monkeypatch.setattr(tasks, "choose_factors", factors)
+    monkeypatch.setattr(tasks.LayerSolver, "factors", factors)
     monkeypatch.setattr(refine, "harm_done", lambda *_: None)
     monkeypatch.setattr(rotation, "MOST_ROTATION_HARM", np.inf)
     monkeypatch.setattr(rotation, "ROTATION_ROOM", 1)

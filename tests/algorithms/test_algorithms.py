@@ -5,7 +5,7 @@ import pytest
 
 from wcompress.algorithms.balance import balancing_factors
 from wcompress.algorithms.gptq import Hessian
-from wcompress.algorithms.layer import Method, choose_factors, hessian_of, round_weight
+from wcompress.algorithms.layer import LayerSolver, Method, hessian_of
 from wcompress.algorithms.rotation import Rotated, random_reflection
 from wcompress.algorithms.stats import Stats, Upstream
 from wcompress.algorithms.trial import nearest, values_of
@@ -33,11 +33,12 @@ def stats_of(inputs, full=True, upstream=None):
 
 def restored(method, mode="int4_asym", stats=None, weight=WEIGHT):
     scheme, stats = Scheme(FORMATS[mode], 32), stats or stats_of(activations(2048), method.gptq)
-    curvature = hessian_of(stats)
-    factors = choose_factors(ENGINE, [weight], [scheme], stats, curvature, method, True) if method.balance else None
-    if curvature and factors is not None:
-        curvature.balance(factors)
-    rounded = round_weight(ENGINE, weight, scheme, factors, stats, curvature, method)
+    hessian = hessian_of(stats)
+    solver = LayerSolver(ENGINE, method, stats, hessian)
+    factors = solver.factors([weight], [scheme], is_free=True) if method.balance else None
+    if hessian and factors is not None:
+        hessian.balance(factors)
+    rounded = solver.round(weight, scheme, factors)
     return rounded.values.T / (1 if factors is None else factors[:, None]), rounded
 
 
@@ -54,17 +55,17 @@ def test_each_step_lowers_the_error_on_fresh_tokens(mode):
 def test_under_gptq_a_loud_direction_that_the_inputs_share_does_not_lead_balancing():
     inputs = gaussian(4096, 128) + 10 * gaussian(4096, 1) * gaussian(128)
     stats = stats_of(inputs)
-    curvature = Hessian.of(stats.hessian, 10**9, shrink=0)
-    by_energy, by_pivots = (balancing_factors([WEIGHT], stats, each) for each in (None, curvature.importance))
+    hessian = Hessian.of(stats.hessian, 10**9, shrink=0)
+    by_energy, by_pivots = (balancing_factors([WEIGHT], stats, each) for each in (None, hessian.importance))
     assert np.log(by_pivots).std() < np.log(by_energy).std() / 2
 
 
-def test_a_balanced_curvature_is_that_of_the_balanced_inputs():
-    curvature, factors, wanted = hessian_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
-    hessian = curvature.matrix.take(back := np.argsort(curvature.order), 0).take(back, 1) / np.outer(factors, factors)
-    curvature.balance(factors)
-    assert relative_error(curvature.by_input, hessian) < 1e-6
-    assert relative_error(curvature.solve(hessian @ wanted), wanted) < 1e-2
+def test_a_balanced_hessian_is_that_of_the_balanced_inputs():
+    hessian, factors, wanted = hessian_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
+    hessian = hessian.matrix.take(back := np.argsort(hessian.order), 0).take(back, 1) / np.outer(factors, factors)
+    hessian.balance(factors)
+    assert relative_error(hessian.by_input, hessian) < 1e-6
+    assert relative_error(hessian.solve(hessian @ wanted), wanted) < 1e-2
 
 
 @pytest.mark.parametrize("group_size", [None, 8, 32])

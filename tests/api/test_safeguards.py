@@ -117,7 +117,7 @@ def test_balancing_writes_no_constant_past_f16(monkeypatch):
 
     gain, factors = np.ones(128, np.float32), np.ones(128, np.float32)
     gain[:4], factors[:4] = 3000, 1 / 32
-    monkeypatch.setattr(tasks, "choose_factors", lambda *_: factors)
+    monkeypatch.setattr(tasks.LayerSolver, "factors", lambda *_, **__: factors)
     monkeypatch.setattr(refine, "harm_done", lambda *_: None)
     x, result = gaussian(16, 128) / gain, compress_weights(model(), awq=True)
     assert max(np.abs(node.data).max() for node in constants(result).values()) == 3000

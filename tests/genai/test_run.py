@@ -181,5 +181,5 @@ def test_3_bits_in_another_runtimes_order_are_refused_in_an_archive_too(cli, mon
     ov.save_model(stack(), "model.xml")
     assert cli("compress", "model.xml", "-o", "out.wcz", "--mode", "int3_sym", "--effort", "fast")[0] == 0
     monkeypatch.setattr("wcompress.ir.three_bits._runtime_order", lambda: "another")
-    monkeypatch.setattr("wcompress.archive.unpacking.warnings.warn", lambda *_, **__: None)
+    monkeypatch.setattr("wcompress.archive.unpacking.warn", lambda *_, **__: None)
     fails(cli("run", "out.wcz", "Hi"), "cannot run the 3-bit weights of out.wcz")

@@ -109,7 +109,7 @@ def codings(draw):
 def test_c_and_torch_give_the_same_bytes(case, seed):
     coding, values = case
     in_c, in_torch = native.NativeKernels(native.extension(), 1), TorchKernels("cpu")
-    expected, found = in_c.float_stats(values), in_torch.float_stats(torch.tensor(values))
+    expected, found = in_c.survey(values), in_torch.survey(torch.tensor(values))
     assert found[:4] == expected[:4]
     assert found.squares == pytest.approx(expected.squares, rel=1e-4)
     data = in_c.encode(coding, values, seed)
@@ -275,7 +275,7 @@ floats = lambda values: array.array("f", values)
 for n in [*range(70), 1023, 1025, 5000]:
     for odd in ([0.0], [0.0, 1e30, float("nan"), float("inf")]):
         values = floats([random.choice(odd) if random.random() < 0.4 else random.gauss(0, 2) for _ in range(n)])
-        kernels.float_stats(values)
+        kernels.survey(values)
         for kernel, settings in [
             ("smaq", [0, 1, 2.5, 1 / 15, 1.5 / 63, 6, 8, 0, -9, 9]),
             ("smaq", [50, 1, 2.5, 1 / 63, 1e-4, 8, 16, 0, -9, 9]),

@@ -12,7 +12,7 @@ from torch import nn
 import wcompress
 from wcompress import INT4_ASYM, WcompressError, WcompressWarning, compress_weights, evaluate
 from wcompress.algorithms.balance import balancing_factors
-from wcompress.algorithms.layer import Method, choose_factors
+from wcompress.algorithms.layer import LayerSolver, Method
 from wcompress.core.weight import Choice
 from wcompress.data.tokens import builtin_passages
 from wcompress.frameworks.openvino.target import GraphTarget
@@ -53,9 +53,9 @@ def compress_finely(model, monkeypatch, effort):
     """A scale for every value leaves the weights as they were, so all that changes is the rewrites. All are forced."""
     rng = np.random.default_rng(0)
     monkeypatch.setattr(
-        tasks,
-        "choose_factors",
-        lambda engine, weights, *_: np.exp(rng.standard_normal(weights[0].shape[1], np.float32) / 2),
+        tasks.LayerSolver,
+        "factors",
+        lambda solver, weights, *_, **__: np.exp(rng.standard_normal(weights[0].shape[1], np.float32) / 2),
     )
     monkeypatch.setattr(rotation, "MOST_ROTATION_HARM", np.inf)
     monkeypatch.setattr(rotation, "ROTATION_ROOM", 1)
@@ -145,11 +145,16 @@ def test_balancing_makes_no_activation_or_weight_overflow_f16():
     stats = stats_of(spiky, full=False)
     assert np.abs(spiky / balancing_factors([gaussian(64, 128)], stats)).max() <= 6e4 * 1.0001
     large = gaussian(64, 128) * np.float32(5e3)
-    assert choose_factors(ENGINE, [large], [Scheme(FORMATS[INT4_ASYM], 32)], stats, None, Method(), True) is None
+    assert (
+        LayerSolver(ENGINE, Method(), stats, None).factors([large], [Scheme(FORMATS[INT4_ASYM], 32)], is_free=True)
+        is None
+    )
 
 
 def test_no_tensor_of_a_balanced_model_overflows_f16(monkeypatch):
-    monkeypatch.setattr(tasks, "choose_factors", lambda _, weights, __, stats, *___: balancing_factors(weights, stats))
+    monkeypatch.setattr(
+        tasks.LayerSolver, "factors", lambda solver, weights, *_, **__: balancing_factors(weights, solver.stats)
+    )
 
     def spiky(seed):
         batch = activations(16, seed)

@@ -6,7 +6,7 @@ import openvino.opset13 as op
 import pytest
 
 from wcompress import INT4_ASYM, compress_checkpoint, compress_weights, plan_compression
-from wcompress.algorithms.layer import Method, hessian_of, round_weight
+from wcompress.algorithms.layer import LayerSolver, Method, hessian_of
 from wcompress.algorithms.stats import Stats
 from wcompress.data.tokens import builtin_passages
 from wcompress.primitives.formats import FORMATS, Scheme
@@ -70,7 +70,7 @@ def test_a_class_token_that_is_unlike_the_others_is_fitted_too():
         for batch in np.split(inputs, 6):
             stats.add(batch.reshape(-1, 128), None, lengths)
         scheme, method = Scheme(FORMATS["int4_asym"], 32), Method(search=True, gptq=True)
-        rounded = round_weight(ENGINE, WEIGHT, scheme, None, stats, hessian_of(stats), method)
+        rounded = LayerSolver(ENGINE, method, stats, hessian_of(stats)).round(WEIGHT, scheme, None)
         return np.linalg.norm(gaussian(256, 128, seed=1) @ (rounded.values - WEIGHT).T)
 
     assert errors(np.full(8, 64)) < 0.93 * errors(None)

@@ -45,10 +45,10 @@ def test_a_cache_that_cannot_be_written_costs_only_time(calls, exported, tmp_pat
 
 
 def test_calibration_runs_on_the_named_device_and_gives_the_same_model(exported, tmp_path, monkeypatch):
-    devices, compiled = set(), reuse.compiled_request
+    devices, compiled = set(), reuse.compiled_function
     for module in (reuse, segments):
         monkeypatch.setattr(
-            module, "compiled_request", lambda model, on="CPU", *rest: devices.add(on) or compiled(model, on, *rest)
+            module, "compiled_function", lambda model, on="CPU", *rest: devices.add(on) or compiled(model, on, *rest)
         )
     for name, device in (("usual", None), ("named", "AUTO:CPU")):
         compress_checkpoint(exported("qwen3"), tmp_path / name, "int4_asym", device=device)

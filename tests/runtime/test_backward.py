@@ -53,7 +53,7 @@ def test_a_segment_that_repeats_is_compiled_once(monkeypatch):
     def compilations(layers):
         compiled, model = [], stack(layers)
         with monkeypatch.context() as scope:
-            scope.setattr(reuse, "compiled_request", lambda *x, f=reuse.compiled_request: compiled.append(1) or f(*x))
+            scope.setattr(reuse, "compiled_function", lambda *x, f=reuse.compiled_function: compiled.append(1) or f(*x))
             backward = backward_of(model, [f"layer{index}" for index in range(layers)])
             found = backward([{"ids": np.arange(16)[None]}], lambda batch, outputs, positions: outputs)
             assert [each.probe for each in found] == list(range(layers))[::-1]

@@ -80,8 +80,8 @@ def test_blocks_share_a_compiled_segment_only_if_their_weights_are_all_that_diff
     for index, (factor, axis) in enumerate([(2, 1)] * 5 + [(3, 1), (2, 0)]):
         y = op.matmul(x, weight(gaussian(128, 128, seed=index)), False, True) + weight(gaussian(1, 128, seed=index))
         x = op.softmax(y, axis) * op.constant(factor, ov.Type.f32)
-    model, compiled, original = ov.Model([x], [start]), [], reuse.compiled_request
-    monkeypatch.setattr(reuse, "compiled_request", lambda *given: compiled.append(given) or original(*given))
+    model, compiled, original = ov.Model([x], [start]), [], reuse.compiled_function
+    monkeypatch.setattr(reuse, "compiled_function", lambda *given: compiled.append(given) or original(*given))
     ((output,),) = stepwise.outputs_for_few_tokens(model, [{"x": inputs_for(model)[0]}])
     assert (relative_error(output, run(model)[0]) < 1e-4, len(compiled)) == (True, 3)
 

@@ -3,7 +3,6 @@
 import copyreg
 import functools
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from .config import Source, read_config
 from .hooks import Hooks
 from .layers import Layers
@@ -33,7 +32,7 @@ class Compressor:
         """Found at the first pass, since a process that has run a backward pass may no longer be able to fork."""
         support = probe_torch()
         if support.warning:
-            warnings.warn(support.warning, WcompressWarning, stacklevel=1)
+            warn(support.warning)
         return support
 
     @contextmanager
@@ -65,11 +64,9 @@ class Compressor:
         if not torch.is_grad_enabled() or threading.get_ident() in self._threads:
             return run()
         if compiling:
-            warnings.warn(
+            warn(
                 "The model runs uncompiled: a compiled graph does not say what it saves tensors for, so they could "
-                "not be compressed safely. Leave out torch.compile or compress_activations.",
-                WcompressWarning,
-                stacklevel=1,
+                "not be compressed safely. Leave out torch.compile or compress_activations."
             )
         with self.running(model, direct):
             result = run()

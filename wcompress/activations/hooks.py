@@ -4,7 +4,6 @@ A pack hook is not told why a tensor is saved. So the tensor waits until its ope
 autograd nodes then say what each tensor is to them.
 """
 
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from ..primitives.errors import WcompressWarning
+from ..primitives.errors import warn
 from .heap import make_room
 from .layers import Layers, batch_norm_of, is_plain
 from .overwrite import overwrites_its_tensor
@@ -46,11 +45,9 @@ class Hooks(TorchFunctionMode):
             yield
         self._store_waiting()
         if self._met_compiler:
-            warnings.warn(
+            warn(
                 "Activations inside torch.compile were not compressed: a compiled graph does not say what it saves "
-                "them for. Compile less of the model, or none.",
-                WcompressWarning,
-                stacklevel=1,
+                "them for. Compile less of the model, or none."
             )
 
     def _enter(self, module: Module, inputs: Any) -> None:

@@ -50,17 +50,8 @@ def decompose(
         ignored_scope: An `IgnoredScope` of layers that stay as they are.
         on_report: Receives the `Report`. By default its summary is shown if there is a terminal.
     """
-    request = DecompositionRequest.checked(
-        speedup=speedup,
-        ratio=ratio,
-        max_error=max_error,
-        ranks=ranks,
-        dataset=dataset,
-        samples=samples,
-        example_input=example_input,
-        device=device,
-        ignored_scope=ignored_scope,
-    )
+    options: Any = {name: value for name, value in locals().items() if name in Options.__annotations__}
+    request = DecompositionRequest.checked(**options)
     receive = receiver_of(on_report)
     DecompositionJob(open_network(model), request).run(receive)
     return model

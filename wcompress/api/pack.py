@@ -32,10 +32,10 @@ def pack(
     if not isinstance(model, str | Path):
         if revision or subfolder:
             raise WcompressError("`revision` and `subfolder` are for a model that is named. Leave them out.")
-        return packing.pack(model, output, coder=coder, threads=threads, force=force)
+        return packing.pack(model, output, coder, threads, force)
     source = SourceRequest.checked(model, {"revision": revision, "subfolder": subfolder})
     if isinstance(model, Path) or source.path.exists():
-        return packing.pack(source.location, output, coder=coder, threads=threads, force=force)
+        return packing.pack(source.location, output, coder, threads, force)
     packing.check_archive_output(Path(output).expanduser(), None, force)
     place = locate(source.location, source.revision, source.subfolder).in_variant(None)
     with temporary_folder() as folder:
@@ -45,4 +45,4 @@ def pack(
                 (folder / name).symlink_to(file.resolve())
             except OSError:  # Windows lets few users make one
                 shutil.copyfile(file, folder / name)
-        return packing.pack(folder, output, coder=coder, threads=threads, force=force)
+        return packing.pack(folder, output, coder, threads, force)

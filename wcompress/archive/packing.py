@@ -18,18 +18,8 @@ from .writer import write_archive
 
 
 def pack(
-    model: str | Path | ov.Model,
-    output: str | Path,
-    *,
-    coder: str = "auto",
-    threads: int | None = None,
-    force: bool = False,
+    model: str | Path | ov.Model, output: str | Path, coder: str, threads: int | None, force: bool
 ) -> ArchiveSummary:
-    """Writes a .wcz archive.
-
-    An .xml file with its .bin, a folder or a safetensors file is restored byte for byte. An `openvino.Model`, or any
-    other file that OpenVINO reads, is stored as IR. `coder` is auto, huffman or ans.
-    """
     coder, threads, output = one_of(coder, CODERS, "The coder"), thread_count(threads), Path(output).expanduser()
     source = str(model) if isinstance(model, str | Path) else None
     check_archive_output(output, source, force)

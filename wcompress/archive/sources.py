@@ -1,7 +1,6 @@
 """What a user names as a model, as files to pack."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ import openvino as ov
 from ..ir.files import last_line, read_model, weights_of
 from ..ir.streamed import save_ir
 from ..primitives.coders.tables import Bytes
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.leftovers import is_workspace, temporary_folder
 from .index import MAX_NAMES, check_name
 from .ir import ir_tensors
@@ -105,7 +104,7 @@ def _in_folder(source: Source, describer: Path | None) -> Source:
     try:
         return _with_tensors(source, describer) if describer else source
     except WcompressError as error:
-        warnings.warn(f"{error} {source.name} is packed as plain bytes.", WcompressWarning, stacklevel=2)
+        warn(f"{error} {source.name} is packed as plain bytes.")
         return source
 
 

@@ -1,7 +1,6 @@
 """Archives back into files."""
 
 import shutil
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from ..ir.destination import Destination
 from ..ir.three_bits import is_file_for_another_runtime
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.atomic import staged_folder
 from ..system.leftovers import is_workspace, temporary_folder, tidy
 from ..system.places import is_a_files_name, is_direct, is_real_folder, names_in
@@ -44,7 +43,7 @@ def unpack(
             f"{xml} has 3-bit weights for another version of OpenVINO, which this one cannot run. Compress it again, "
             "which repacks them without loss."
         )
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)
     return summary
 
 

@@ -1,34 +1,26 @@
 """KL divergence, size, time and memory of each effort, beside NNCF's plain and best settings, and auto-round."""
 
 import json
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ..data.dataset import open_dataset
 from ..primitives.errors import WcompressError
-from ..primitives.formats import Scheme
 from ..system.leftovers import temporary_folder
 from ..system.terminal import progress
 from .model import model_file, scheme_options
 from .processes import measure, worker_command
-from .results import Results, machine, selected
+from .results import Results, Settings, selected
 
 _SAMPLES, _TOKENS = 64, 256
 
 
 def bench_accuracy(
-    folder: Path,
-    scheme: Scheme,
-    only: Sequence[str] | None,
-    dataset: str | None,
-    eval_dataset: str | None,
-    threads: int,
-    checkpoint: Path | None = None,
+    folder: Path, settings: Settings, dataset: str | None, eval_dataset: str | None, checkpoint: Path | None
 ) -> Results:
     """auto-round needs the `checkpoint` that the model was exported from."""
-    if checkpoint is not None and (dataset is None or scheme.format.table is not None):
+    if checkpoint is not None and (dataset is None or settings.scheme.format.table is not None):
         raise WcompressError(
             "With --accuracy, --checkpoint adds auto-round, which needs --dataset and an integer mode."
         )
@@ -36,13 +28,13 @@ def bench_accuracy(
     for named in filter(None, (dataset, eval_dataset)):
         open_dataset(named)
     present = _contenders(source.parent, dataset, checkpoint)
-    names, rows = selected(present, only), []
+    names, rows = selected(present, settings.only), []
     with temporary_folder() as work, progress("Measuring", 2 * len(names)) as advance:
         outputs = [work / f"{index}.xml" for index in range(len(names))]
         # All are compressed first: a child's peak memory starts from its parent's, and evaluating raises that.
         for name, output in zip(names, outputs, strict=True):
-            command = worker_command(name.split()[0], source, output, scheme_options(scheme) | present[name])
-            run = measure(name, command, threads)
+            command = worker_command(name.split()[0], source, output, scheme_options(settings.scheme) | present[name])
+            run = measure(name, command, settings.threads)
             rows.append({"contender": name, "compress_s": json.loads(run.last_line)["seconds"], "peak_mb": run.peak_mb})
             advance(1)
         from ..api.evaluate import evaluate
@@ -54,7 +46,7 @@ def bench_accuracy(
                 row |= {"kl": result.predictions.kl, "perplexity": result.predictions.compressed_perplexity}
             advance(1)
     calibration = dataset and f"{_SAMPLES}x{_TOKENS} tokens of {Path(dataset).name}"
-    return Results({**machine(threads), "scheme": str(scheme), "dataset": calibration, "judged_on": result.data}, rows)
+    return settings.results(rows, dataset=calibration, judged_on=result.data)
 
 
 def _contenders(folder: Path, dataset: str | None, checkpoint: Path | None) -> dict[str, dict[str, Any]]:

@@ -7,7 +7,7 @@ import io
 import lzma
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -27,7 +27,7 @@ from ..primitives.coders.tables import Bytes
 from ..primitives.errors import WcompressError
 from ..primitives.parallel import in_order
 from ..system.terminal import progress
-from .results import Results, machine, selected
+from .results import Results, Settings, machine, selected
 
 _BLOCK = 24 << 20  # what `xz -6 -T` gives each thread
 _ZIPNN_TYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
@@ -40,10 +40,11 @@ class Contender(NamedTuple):
     decode: Callable[[Any], Any]  # one block
 
 
-def bench_archive(model: Path, only: Sequence[str] | None, threads: int, repeats: int) -> Results:
+def bench_archive(model: Path, settings: Settings) -> Results:
+    only, threads, repeats = settings.only, settings.threads, settings.repeats
     source, data = _weights(model)
     present = dict(_contenders(source, data, threads, wants_zipnn=only is None or "zipnn" in only))
-    names = selected(present, only)
+    names = selected(present, settings.only)
     coded, expected = {}, _digest([data])
     rows: dict[str, dict[str, Any]] = {}
     times: dict[str, list[float]] = {name: [] for name in names}

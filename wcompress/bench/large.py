@@ -2,13 +2,8 @@
 
 import math
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,90 +16,62 @@ from ..primitives.formats import Scheme
 from ..quantization.request.method import EFFORTS
 from ..system.leftovers import temporary_folder
 from ..system.terminal import activity
-from .processes import pinned
-from .results import Results, machine, selected
+from .processes import measure
+from .results import Results, Settings, selected
 
 PEER = "optimum-cli"
 _USUAL = ("fast", "balanced", PEER)
-_POLL_SECONDS = 0.2
 
 
-def bench_checkpoint(
-    folder: Path, scheme: Scheme, only: Sequence[str] | None, dataset: str | None, threads: int
-) -> Results:
+def bench_checkpoint(folder: Path, settings: Settings, dataset: str | None) -> Results:
     """Every contender starts with the checkpoint out of the system's cache. Outputs are written beside it."""
     shards = sorted(folder.glob("*.safetensors"))
     if sys.platform != "linux" or not shards:
         raise WcompressError(f"--checkpoint needs Linux, and {folder} must hold a language model's .safetensors files.")
-    if scheme.format.name not in ("int4_asym", "int4_sym"):
+    if (scheme := settings.scheme).format.name not in ("int4_asym", "int4_sym"):
         raise WcompressError("--checkpoint compares int4_asym or int4_sym.")
     count = sum(math.prod(tensor.shape) for shard in shards for tensor in safetensors_tensors(shard))
     rows = []
-    for name in selected((*EFFORTS, PEER), only or _USUAL):
+    for name in selected((*EFFORTS, PEER), settings.only or _USUAL):
         for shard in shards:
             with shard.open("rb") as file:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         with temporary_folder(folder.resolve().parent) as work, activity(name):
-            row = _watched(name, _command(name, folder, work / "out", scheme, dataset), work, threads)
+            row = _watched(name, _command(name, folder, work / "out", scheme, dataset), work, settings.threads)
             solving = None if name == PEER else read_record(work / "out").report.seconds
         rows.append({"contender": name, **row, "after_export_s": solving, "ns_a_weight": 1e9 * row["seconds"] / count})
     if peer := next((dict(row) for row in rows if row["contender"] == PEER), None):
         for row in rows:
             row["times_as_fast"] = peer["seconds"] / row["seconds"]
             row["share_of_memory"] = row["peak_mb"] / peer["peak_mb"]
-    return Results({**machine(threads), "scheme": str(scheme), "weights": count}, rows)
+    return settings.results(rows, weights=count)
 
 
 def _command(name: str, source: Path, output: Path, scheme: Scheme, dataset: str | None) -> list[str]:
-    flags = [
-        "--weight-format",
-        "int4",
-        "--group-size",
-        str(scheme.group_size or -1),
-        *["--sym"] * scheme.format.symmetric,
-    ]
+    flags = ["--weight-format", "int4", "--group-size", str(scheme.group_size or -1)]
+    flags += ["--sym"] * scheme.format.symmetric
     if name == PEER:
         peer = [sys.executable, "-P", "-m", "optimum.commands.optimum_cli", "export", "openvino"]
         return [*peer, "-m", str(source), "--task", "text-generation-with-past", *flags, str(output)]
     flags += ["--dataset", dataset] if dataset and name != "fast" else []
-    return [
-        sys.executable,
-        "-P",
-        "-m",
-        "wcompress",
-        "compress",
-        str(source),
-        "-o",
-        str(output),
-        "--effort",
-        name,
-        *flags,
-    ]
+    ours = [sys.executable, "-P", "-m", "wcompress", "compress"]
+    return [*ours, str(source), "-o", str(output), "--effort", name, *flags]
 
 
 def _watched(name: str, command: Sequence[str], work: Path, threads: int) -> dict[str, Any]:
     """Peaks over the process and its children, and over all that they write."""
-    peak = unbacked = disk = 0
+    samples = [(0, 0, 0)]
+
+    def sample(parent: psutil.Process) -> None:
+        memory = [each.memory_info() for each in (parent, *parent.children(recursive=True))]
+        resident = sum(each.rss for each in memory)
+        samples.append((resident, resident - sum(each.shared for each in memory), _bytes_under(work)))
+
     (work / "tmp").mkdir()
-    variables = os.environ | {"TMPDIR": str(work / "tmp"), "NNCF_CI": "1", "CI": "true"}  # the last two: no telemetry
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=log, stderr=log, env=variables, preexec_fn=pinned(threads)) as process:
-            while process.poll() is None:
-                with suppress(psutil.Error, OSError):  # processes and files come and go
-                    parent = psutil.Process(process.pid)
-                    memory = [each.memory_info() for each in (parent, *parent.children(recursive=True))]
-                    peak = max(peak, sum(each.rss for each in memory))
-                    unbacked = max(unbacked, sum(each.rss - each.shared for each in memory))
-                    disk = max(disk, _bytes_under(work))
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_POLL_SECONDS)
-        seconds = time.perf_counter() - start
-        log.seek(0)
-        if process.returncode:
-            raise WcompressError(f"{name} failed: {(log.read().strip().splitlines() or ['killed'])[-1]}")
-    shutil.rmtree(work / "tmp")
+    variables = {"TMPDIR": str(work / "tmp"), "NNCF_CI": "1", "CI": "true"}  # the last two: no telemetry
+    seconds = measure(name, command, threads, variables, sample).wall_seconds
+    peak, unbacked, disk = map(max, zip(*samples, strict=True))
     output = _bytes_under(work / "out")
     sizes = {"peak_mb": peak, "unbacked_mb": unbacked, "scratch_mb": max(0, disk - output), "output_mb": output}
     return {"seconds": seconds, **{key: size / 1e6 for key, size in sizes.items()}}

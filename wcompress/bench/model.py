@@ -18,17 +18,15 @@ from ..system.terminal import progress
 from . import llama_cpp
 from .contenders import is_torch_device
 from .processes import Measured, measure, worker_command
-from .results import Results, machine, selected
+from .results import Results, Settings, selected
 
 
-def bench_model(
-    folder: Path, scheme: Scheme, only: Sequence[str] | None, device: str | None, threads: int, repeats: int
-) -> Results:
-    source = model_file(folder)
+def bench_model(folder: Path, settings: Settings) -> Results:
+    source, threads, repeats = model_file(folder), settings.threads, settings.repeats
     with temporary_folder() as work:
         output, gguf = work / "out" / "model.xml", work / "model.gguf"
-        present = _contenders(source, output, gguf, scheme, device, threads)
-        names = selected(present, only)
+        present = _contenders(source, output, gguf, settings)
+        names = selected(present, settings.only)
         if any(name.startswith("llama") for name in names):
             measure(
                 "Writing a GGUF file", [sys.executable, "-P", "-m", llama_cpp.__name__, str(source), str(gguf)], threads
@@ -49,7 +47,7 @@ def bench_model(
         for row in rows:
             row["times_as_fast_as_nncf"] = row["compress_s"] and peer["compress_s"] / row["compress_s"]
             row["share_of_nncf_memory"] = row["peak_mb"] and row["peak_mb"] / peer["peak_mb"]
-    return Results({**machine(threads), "scheme": str(scheme), "repeats": repeats}, rows)
+    return settings.results(rows, repeats=repeats)
 
 
 def model_file(folder: Path) -> Path:
@@ -63,14 +61,13 @@ def scheme_options(scheme: Scheme) -> dict[str, Any]:
     return {"mode": scheme.format.name, "group_size": scheme.group_size or -1}
 
 
-def _contenders(
-    source: Path, output: Path, gguf: Path, scheme: Scheme, device: str | None, threads: int
-) -> dict[str, Callable[[], list[str]]]:
+def _contenders(source: Path, output: Path, gguf: Path, settings: Settings) -> dict[str, Callable[[], list[str]]]:
+    device, threads = settings.device, settings.threads
     backends: dict[str, str | None] = {"native": None} if instruction_sets() else {}
     backends["openvino"] = None if is_torch_device(device) else device
     if find_spec("torch"):
         backends["torch"] = device if is_torch_device(device) else None
-    options = scheme_options(scheme)
+    options = scheme_options(settings.scheme)
     found: dict[str, Callable[[], list[str]]] = {
         name: partial(worker_command, name, source, output, options | {"effort": "fast", "backend": name, "device": on})
         for name, on in backends.items()

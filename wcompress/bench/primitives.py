@@ -13,12 +13,11 @@ from ..primitives.arithmetic import Primitive
 from ..primitives.backends.cache import clear_cache
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError, one_of
-from ..primitives.formats import Scheme
 from ..primitives.layout import Layout
 from ..primitives.parallel import for_each
 from ..system.terminal import progress
 from .contenders import Call, Task, contenders, engine_call, is_torch_device
-from .results import Results, machine, selected
+from .results import Results, Settings, selected
 
 _SHAPES = ("14336x4096", "4096x4096", "1024x4096")  # Llama 3 8B: MLP, query and key projections
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
@@ -33,32 +32,19 @@ _MAX_VALUES = 1 << 31
 Case = tuple[tuple[int, int], str, str]
 
 
-def bench_primitives(
-    scheme: Scheme,
-    shapes: Sequence[str] | None,
-    dtypes: Sequence[str] | None,
-    only: Sequence[str] | None,
-    device: str | None,
-    threads: int,
-    repeats: int,
-) -> Results:
-    present = contenders(device, threads)
-    names = selected(present, only)
-    cases = list(
-        _cases(
-            [_shape(text) for text in shapes or _SHAPES], [one_of(d, _DTYPES, "--dtypes") for d in dtypes or _DTYPES]
-        )
-    )
-    setup = {**machine(threads), "scheme": str(scheme), "repeats": repeats}
-    if is_torch_device(device):
-        setup |= _card(str(device), repeats)
+def bench_primitives(settings: Settings, shapes: Sequence[str] | None, dtypes: Sequence[str] | None) -> Results:
+    present = contenders(settings.device, settings.threads)
+    names = selected(present, settings.only)
+    types = [one_of(name, _DTYPES, "--dtypes") for name in dtypes or _DTYPES]
+    cases = list(_cases(list(map(_shape, shapes or _SHAPES)), types))
+    card = _card(str(settings.device), settings.repeats) if is_torch_device(settings.device) else {}
     rows: list[dict[str, Any]] = []
     with progress("Timing", len(cases)) as advance:
         for index, case in enumerate(cases):
-            wanted = [name for name in names if index == 0 or only or "=" not in name]  # toggles: first case only
-            rows += _rows(case, scheme, {name: present[name] for name in wanted}, device, threads, repeats)
+            wanted = [name for name in names if index == 0 or settings.only or "=" not in name]  # toggles: once
+            rows += _rows(case, {name: present[name] for name in wanted}, settings)
             advance(1)
-    return Results(setup, rows)
+    return settings.results(rows, repeats=settings.repeats, **card)
 
 
 def _shape(text: str) -> tuple[int, int]:
@@ -75,28 +61,18 @@ def _cases(shapes: Sequence[tuple[int, int]], dtypes: Sequence[str]) -> Iterator
     yield from ((shape, dtypes[0], "compress") for shape in shapes[1:])
 
 
-def _rows(
-    case: Case,
-    scheme: Scheme,
-    makers: dict[str, Callable[[Task], Call]],
-    device: str | None,
-    threads: int,
-    repeats: int,
-) -> Iterator[dict[str, Any]]:
+def _rows(case: Case, makers: dict[str, Callable[[Task], Call]], settings: Settings) -> Iterator[dict[str, Any]]:
+    scheme, repeats = settings.scheme, settings.repeats
     shape, dtype, primitive = case
     layout, reference = Layout.checked(shape, -1, scheme.group_size), Engine.open(backend="numpy")
     weight = (np.random.default_rng(0).standard_normal(shape, np.float32) * 0.02).astype(_DTYPES[dtype])
     fits_scale, decompresses = _PRIMITIVES[primitive]
     fitted = None if fits_scale else reference.compress(weight, scheme.format, layout)
-    task = Task(
-        Primitive(scheme.format, fits_scale, decompresses),
-        weight,
-        layout,
-        (fitted.scale, fitted.zero_point) if fitted else None,
-    )
+    given = (fitted.scale, fitted.zero_point) if fitted else None
+    task = Task(Primitive(scheme.format, fits_scale, decompresses), weight, layout, given)
     truth = engine_call(reference, task)
     expected = truth.outputs(truth.run())
-    read = _reader(weight, device, threads)
+    read = _reader(weight, settings.device, settings.threads)
     for name, make in makers.items():
         clear_cache()
         call = make(task)

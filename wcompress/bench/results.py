@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from ..primitives.backends.native import instruction_sets
 from ..primitives.errors import WcompressError
+from ..primitives.formats import Scheme
 from ..system.terminal import table
 from ..version import __version__
 
@@ -49,6 +50,20 @@ def machine(threads: int) -> dict[str, Any]:
         "wcompress": __version__,
         **{package: installed[package] for package in ("openvino", "nncf", "torch", "numpy") if package in installed},
     }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every benchmark of the command is given."""
+
+    scheme: Scheme
+    only: Sequence[str] | None
+    device: str | None
+    threads: int
+    repeats: int
+
+    def results(self, rows: list[dict[str, Any]], **setup: object) -> Results:
+        return Results({**machine(self.threads), "scheme": str(self.scheme), **setup}, rows)
 
 
 def selected(names: Collection[str], only: Iterable[str] | None) -> list[str]:

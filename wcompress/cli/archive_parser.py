@@ -6,7 +6,7 @@ from .paths import name_or_path, path
 from .source_parser import add_place_flags
 
 
-def _pack(parser: ArgumentParser) -> None:
+def add_pack_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
         type=name_or_path,
@@ -19,12 +19,12 @@ def _pack(parser: ArgumentParser) -> None:
     _threads(parser)
 
 
-def _unpack(parser: ArgumentParser) -> None:
-    _verify(parser)
+def add_unpack_flags(parser: ArgumentParser) -> None:
+    add_verify_flags(parser)
     _output(parser, "DIR", "the folder to write")
 
 
-def _verify(parser: ArgumentParser) -> None:
+def add_verify_flags(parser: ArgumentParser) -> None:
     parser.add_argument("archive", type=path, metavar="ARCHIVE", help="a .wcz file")
     _threads(parser)
 
@@ -36,10 +36,3 @@ def _output(parser: ArgumentParser, metavar: str, summary: str) -> None:
 
 def _threads(parser: ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: the cores that the process may use")
-
-
-ARCHIVE_COMMANDS = (
-    ("pack", "store a model without loss in a smaller .wcz archive", _pack),
-    ("unpack", "restore the files of an archive", _unpack),
-    ("verify", "check every chunk of an archive", _verify),
-)

@@ -6,7 +6,7 @@ from .paths import name_or_path, path
 from .source_parser import MODEL, add_folder_flags, add_source_flags
 
 
-def _decompose(parser: ArgumentParser) -> None:
+def add_decompose_flags(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=name_or_path, metavar="MODEL", help=MODEL)
     add_folder_flags(parser)
 
@@ -46,6 +46,3 @@ def _decompose(parser: ArgumentParser) -> None:
     )
 
     add_source_flags(parser)
-
-
-DECOMPOSE_COMMAND = ("decompose", "make a network faster with Tucker factors, at ranks that timing chooses", _decompose)

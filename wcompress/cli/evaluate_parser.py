@@ -7,7 +7,7 @@ from .paths import name_or_path
 from .source_parser import MODEL, add_source_flags
 
 
-def _evaluate(parser: ArgumentParser) -> None:
+def add_evaluate_flags(parser: ArgumentParser) -> None:
     parser.add_argument("original", type=name_or_path, metavar="ORIGINAL", help=MODEL)
     parser.add_argument(
         "compressed", type=name_or_path, metavar="COMPRESSED", help="the same model, compressed by any tool"
@@ -29,6 +29,3 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--max-memory", metavar="SIZE", help="such as 4GB; a model that needs more never runs whole")
     parser.add_argument("--device", default="CPU", help="the OpenVINO device to run both on (default: CPU)")
     add_source_flags(parser)
-
-
-EVALUATE_COMMAND = ("evaluate", "measure how far a compressed model is from its original", _evaluate)

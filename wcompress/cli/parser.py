@@ -6,12 +6,12 @@ from typing import NoReturn
 
 from ..system.terminal import printable
 from ..version import __version__
-from .archive_parser import ARCHIVE_COMMANDS
+from .archive_parser import add_pack_flags, add_unpack_flags, add_verify_flags
 from .data_parser import add_data_flags
-from .decompose_parser import DECOMPOSE_COMMAND
-from .evaluate_parser import EVALUATE_COMMAND
+from .decompose_parser import add_decompose_flags
+from .evaluate_parser import add_evaluate_flags
 from .paths import name_or_path, path
-from .run_parser import RUN_COMMAND
+from .run_parser import add_run_flags
 from .source_parser import MODEL, add_folder_flags, add_source_flags
 
 _BACKENDS = "auto (default), native, openvino, torch, torch-compiled or numpy"
@@ -44,13 +44,15 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_arguments in (
         ("compress", "compress a model into a folder that optimum-intel and OpenVINO GenAI load", _compress),
-        RUN_COMMAND,
+        ("run", "try a model in OpenVINO GenAI: chat, transcribe, describe, embed or rerank", add_run_flags),
         ("adapter", "convert a LoRA adapter of the original, so that it fits a compressed model", _adapter),
-        DECOMPOSE_COMMAND,
+        ("decompose", "make a network faster with Tucker factors, at ranks that timing chooses", add_decompose_flags),
         ("inspect", "list a model's weights with their roles, shapes, precisions and sizes", _inspect),
-        EVALUATE_COMMAND,
+        ("evaluate", "measure how far a compressed model is from its original", add_evaluate_flags),
         ("report", "make a page from the record in a folder that compress wrote", _report),
-        *ARCHIVE_COMMANDS,
+        ("pack", "store a model without loss in a smaller .wcz archive", add_pack_flags),
+        ("unpack", "restore the files of an archive", add_unpack_flags),
+        ("verify", "check every chunk of an archive", add_verify_flags),
         ("bench", "time the primitives, or a whole model, beside NNCF and llama.cpp", _bench),
     ):
         # No abbreviations: a flag added later would make a script's abbreviation ambiguous.

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from .paths import path
 
 
-def _run(parser: ArgumentParser) -> None:
+def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=path, metavar="DIR", help="a folder or archive that compress wrote")
     parser.add_argument(
         "inputs",
@@ -19,6 +19,3 @@ def _run(parser: ArgumentParser) -> None:
         "--max-new-tokens", type=int, metavar="N", help="of an answer (default: 1024, or 128 with no chat template)"
     )
     parser.add_argument("--language", metavar="CODE", help="of the speech, such as en (default: the model's guess)")
-
-
-RUN_COMMAND = ("run", "try a model in OpenVINO GenAI: chat, transcribe, describe, embed or rerank", _run)

@@ -1,6 +1,6 @@
 """What every kind of model must offer to be compressed."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from ..system.pages import Span
 from .fixes import Fixes
 from .hardware import Hardware
 from .solution import SharedInput, Solution
-from .weight import Operation, WeightInfo, WeightRecord
+from .weight import Operation, Schemes, WeightInfo, WeightRecord
 
 
 class Target(Protocol):
@@ -35,15 +35,13 @@ class Target(Protocol):
     def between(self, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
         """The names of the nodes on any path from one of `inputs` to one of `outputs`."""
 
-    def shared_inputs(self, weights: Collection[WeightInfo]) -> Sequence["SharedInput"]:
+    def shared_inputs(self, weights: Collection[WeightInfo]) -> Sequence[SharedInput]:
         """Those of the weights that share an input, as far as that can be told without running the model."""
 
     def stored_format(self, fmt: Format) -> Format:
         """The format, packed as this kind of model holds it."""
 
-    def check_runtime(
-        self, schemes: Mapping[WeightInfo, Scheme], hardware: "Hardware", dq_group_size: int | None
-    ) -> None:
+    def check_runtime(self, schemes: Schemes, hardware: Hardware, dq_group_size: int | None) -> None:
         """Refuses a scheme that the runtime would not compute rightly."""
 
     def read(self, weight: WeightInfo) -> Array: ...
@@ -66,7 +64,7 @@ class Target(Protocol):
     def code_buffer(self, weight: WeightInfo, scheme: Scheme) -> Array | None:
         """Memory that the model can keep as it is, for codes to be written straight into."""
 
-    def other_bytes(self, schemes: Mapping[WeightInfo, Scheme]) -> int:
+    def other_bytes(self, schemes: Schemes) -> int:
         """What the model stores beside its weights, once these are compressed."""
 
     def file_bytes(self) -> int:
@@ -75,11 +73,11 @@ class Target(Protocol):
     def keep_the_cache_in_bytes(self) -> None:
         """Tells the runtime to keep the KV cache in 8 bits. It belongs within `emitting`."""
 
-    def preview(self, solution: "Solution") -> "Target":
+    def preview(self, solution: Solution) -> "Target":
         """What `emitting` would make of the model, as another one that shares its float weights."""
 
     def emitting(
-        self, solution: "Solution", outcome: Sequence["WeightRecord"], effort: str
+        self, solution: Solution, outcome: Sequence[WeightRecord], effort: str
     ) -> AbstractContextManager[list[str]]:
         """Puts the compressed weights into the model, and takes them out again if the block fails.
 

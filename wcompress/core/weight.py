@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -92,6 +92,9 @@ def with_unique_names(weights: Iterable[WeightInfo]) -> list[WeightInfo]:
         taken.add(name)
         named.append(weight if name == weight.name else replace(weight, name=name))
     return named
+
+
+Schemes = Mapping[WeightInfo, Scheme]
 
 
 @dataclass(frozen=True)

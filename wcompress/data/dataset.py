@@ -1,7 +1,6 @@
 """Finds out what kind of data the user has named."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
@@ -9,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from ..primitives.errors import WcompressError, WcompressWarning, import_extra
+from ..primitives.errors import WcompressError, WcompressWarning, import_extra, warn
 from ..system.text import content_suffix
 from .fields import Record, records_of, text_key
 from .media import Media
@@ -126,7 +125,7 @@ def _from_folder(folder: Path, text_field: str | None) -> Data:
         message = f"{unread} is a {content_suffix(unread)} file, which is not read. {_CONVERT}"
         if not texts:
             raise WcompressError(message)
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)
     if not (texts := texts or _of_kind(files, "text")):
         raise WcompressError(f"{folder} holds no text, image or audio files.")
     return Data("text", name, chain.from_iterable(file_records(file, text_field) for file in texts))

@@ -1,14 +1,13 @@
 """Chooses the field that holds a dataset's text, by its name and by what is in it."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import chain
 from typing import Any
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from .chats import Chat, chat_of, field_key, fields_of, is_message
 from .queries import names_a_query, query_in
 
@@ -124,7 +123,7 @@ def _text_keys(first: Sequence[Placed]) -> list[str]:
     if len(others) != 1:
         raise WcompressError(f"{finding}. It has: {', '.join(columns)[:200]}. Name the one to read with `text_field`.")
     message = f"{finding}, so {others[0]!r} is read. Name the field with `text_field` to be sure."
-    warnings.warn(message, WcompressWarning, stacklevel=2)
+    warn(message)
     return [*others, *unseen]
 
 

@@ -1,11 +1,10 @@
 """The metadata.csv or metadata.jsonl beside pictures or clips, as the `datasets` library has them."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from .chats import field_key, fields_of
 from .fields import no_field
 from .media import Media
@@ -39,7 +38,7 @@ def described(files: Sequence[Path], tables: Sequence[Path], kind: str, field: s
         raise WcompressError(f"{tables[0]} lists no files. Give each a row, or remove the table.")
     if left := sorted(set(files) - {item.path for item in listed}):
         message = f"{tables[0].name} does not list {len(left)} of the files, so they are not used (first: {left[0]})."
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)
     return sorted(listed, key=lambda item: item.path)
 
 

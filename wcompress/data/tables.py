@@ -2,13 +2,12 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.text import content_suffix
 from .chats import field_key
 from .fields import Placed, no_field, text_key
@@ -53,7 +52,7 @@ def table_rows(lines: Iterator[str], path: Path, field: str | None, longest: int
             _check_width(cells, header, is_open)
             is_open = not header.quotes and cells[-1].startswith('"') and cells[-1].count('"') % 2 == 1
             if not has_warned and (doubt := _doubt(cells, header, needed)):
-                warnings.warn(f"{place} {doubt}", WcompressWarning, stacklevel=2)
+                warn(f"{place} {doubt}")
                 has_warned = True
             yield (
                 place,

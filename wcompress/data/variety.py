@@ -1,13 +1,12 @@
 """Tells when a dataset's tokens are too few or too alike to stand for text in general, and adds to them."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.errors import WcompressWarning
+from ..primitives.errors import warn
 
 _RUN = 3  # tokens; a run that has come before tells little that is new
 _LEAST_FRESH = 128
@@ -42,7 +41,7 @@ def warns_if_poor(name: str, windows: list[NDArray[Any]], asked: int, addition: 
         else f"too little variety (its {count} tokens repeat themselves)"
     )
     message = f"The dataset ({name}) has {lack}, so it is topped up with {addition}. Give more text, of more kinds."
-    warnings.warn(message, WcompressWarning, stacklevel=2)
+    warn(message)
     return True
 
 
@@ -59,4 +58,4 @@ def warn_if_alike(name: str, arrays: Iterable[NDArray[Any]]) -> None:
     if len(seen) < _FRESH_SHARE * count:
         message = f"The dataset ({name}) has too little variety: of its {count} rows, all but {len(seen)} are repeats."
         advice = "The result may be worse than with no dataset. Give inputs that differ."
-        warnings.warn(f"{message} {advice}", WcompressWarning, stacklevel=2)
+        warn(f"{message} {advice}")

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from ..core.report import NO_EFFORT, Decomposition, Report
 from ..core.scope import ignored_weights
 from ..core.verdict import Measurement
 from ..core.weight import Choice, WeightRecord
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.terminal import activity
 from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, operations
 from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
@@ -210,7 +209,7 @@ class DecompositionJob:
         try:
             before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
         except UnconvertibleError as error:  # a speedup has been refused by now, and the rest can do without
-            warnings.warn(str(error), WcompressWarning, stacklevel=3)
+            warn(str(error))
         data = request.data.name if request.data else None
         made = Decomposition(request.device, before, after, data, fit.output_error if self._holds_out else None)
         if not ranked:
@@ -248,7 +247,7 @@ class DecompositionJob:
             unmet = f"speedup is not met: the last timing gave {made.speedup:.3f}x, not {limit:g}x."
             made = replace(made, unmet=unmet if (made.speedup or 0) < limit else None)
         if made.unmet:
-            warnings.warn(made.unmet, WcompressWarning, stacklevel=4)
+            warn(made.unmet)
         return made
 
 

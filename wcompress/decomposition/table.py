@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..primitives.toggles import cache_folder
 from ..system.atomic import write_text
 from ..system.text import parse_json, read_text
@@ -53,7 +52,7 @@ class LatencyTable:
             write_text(self.path, json.dumps({**self._head, "layers": layers}, indent=1) + "\n")
         except WcompressError as error:
             message = f"{error} The layers will be timed again next time. Set WCOMPRESS_CACHE to another folder."
-            warnings.warn(message, WcompressWarning, stacklevel=2)
+            warn(message)
 
 
 def _items(value: Any) -> Any:

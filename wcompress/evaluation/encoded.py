@@ -13,12 +13,12 @@ from ..runtime.language import LanguageModel, Roles, encoded_context
 from ..runtime.sampling import sample
 from ..runtime.speech import Transcript, transcribe
 from ..runtime.stepwise import outputs_in_segments
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .language import generation_stages
 from .metrics import Divergence
 from .outputs import in_rounds, share_of_a_round
 from .pair import COMPRESSED, NAMES, ORIGINAL, Compared, Pair
-from .sequences import Advance, Decoders, TokenSequence, scaled
+from .sequences import Decoders, TokenSequence, scaled
 from .speech import CLIPS, clips_of, with_word_errors
 from .workload import Stage
 

@@ -15,11 +15,11 @@ from ..runtime.feeds import takes_any, token_feeds
 from ..runtime.language import LanguageModel, Roles
 from ..runtime.logits import Rows
 from ..runtime.model import LoadedModel
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .metrics import Divergence
 from .outputs import in_rounds
 from .pair import COMPRESSED, Compared, Pair
-from .sequences import Advance, Decoders, TokenSequence, scaled
+from .sequences import Decoders, TokenSequence, scaled
 from .texts import texts_for
 from .workload import FURTHER_TOKEN, FURTHER_TOKENS, Call, Stage
 

@@ -15,7 +15,7 @@ from ..runtime.examples import examples, kind_of, window_length
 from ..runtime.feeds import token_input, tokens_in
 from ..runtime.runner import port_name
 from ..runtime.stepwise import outputs_in_segments
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .metrics import Distance
 from .pair import Compared, Pair
 from .workload import Stage
@@ -70,7 +70,7 @@ class OutputComparison:
                         distance.add(*outputs)
                     yield feeds, expected, actual
 
-    def _outputs(self, batches: Sequence[Feeds], advance: Callable[[float], object]) -> Iterator[Sequence[Outputs]]:
+    def _outputs(self, batches: Sequence[Feeds], advance: Advance) -> Iterator[Sequence[Outputs]]:
         for loaded in self._pair.models:
             model, device = loaded.parts[self._part], self._pair.request.device
             yield outputs_in_segments(model, batches, lambda share: advance(share * len(batches)), device)

@@ -17,11 +17,11 @@ from ..runtime.feeds import given_feeds, token_feeds
 from ..runtime.language import Roles
 from ..runtime.pictures import PictureReader, answer_to, pictures_of, with_answer
 from ..runtime.runner import Runner
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .metrics import Divergence
 from .outputs import in_rounds
 from .pair import COMPRESSED, NAMES, NOT_RUN, ORIGINAL, Compared, Pair
-from .sequences import Advance, Decoders, TokenSequence, scaled
+from .sequences import Decoders, TokenSequence, scaled
 from .workload import FURTHER_TOKEN, FURTHER_TOKENS, Call, Stage
 
 _PICTURES = 8  # by default, and in a round

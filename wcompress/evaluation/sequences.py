@@ -1,16 +1,15 @@
 """Compares two decoders token by token. One runs after the other, and only the states before their heads are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..data.media import Feeds
 from ..data.tokens import Ids
 from ..primitives.errors import WcompressError
 from ..runtime.logits import Rows, SegmentedDecoder
+from ..system.terminal import Advance
 from .metrics import Divergence
 from .pair import COMPRESSED, ORIGINAL, Pair
-
-Advance = Callable[[float], object]
 
 _ROUND_TOKENS, _ROUND_VALUES = 8192, 1 << 24  # whose states are held at once
 _HEADS_SHARE = 0.2  # of the work

@@ -1,6 +1,5 @@
 """Answers prompts, with or without pictures."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import openvino as ov
 
 from ..data.media import read_image
-from ..primitives.errors import WcompressError, WcompressWarning, import_extra
+from ..primitives.errors import WcompressError, import_extra, warn
 from ..runtime.model import LoadedModel
 from .outcome import Work
 from .pipelines import Loader, genai, streamed
@@ -74,7 +73,7 @@ class _Conversation:
         if result.perf_metrics.get_num_generated_tokens() >= (most := config.max_new_tokens):
             why = "The model's context is full." if most < wanted else "`max_new_tokens` allows more."
             if most != self._request.max_new_tokens:
-                warnings.warn(f"The answer was cut after {most:,} tokens. {why}", WcompressWarning, stacklevel=2)
+                warn(f"The answer was cut after {most:,} tokens. {why}")
 
     def _room(self, text: str) -> int:
         """For the answer. Past its context a model writes nonsense, or fails."""

@@ -1,7 +1,6 @@
 """Embeds texts, or ranks them for a query."""
 
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..ir.genai import embedding_settings, most_tokens_in
 from ..ir.pooling import pooling_in
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.terminal import WIDTH, progress
 from .outcome import Work
 from .pipelines import Loader, genai
@@ -26,7 +25,7 @@ def embed(load: Loader, request: RunRequest) -> Work:
     settings = embedding_settings(pooling, load.folder)
     if not pooling.is_stated:
         message = f"{load.label} does not say how it pools, so {pooling.modes[0]} pooling is used."
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)
     config = kind.Config(**settings | {"pooling_type": getattr(kind.PoolingType, settings["pooling_type"])})
     pipeline, queries = load("TextEmbeddingPipeline", config), int(len(given) > 1 and given[0].file is None)
     with load.explaining():
@@ -75,7 +74,7 @@ def _warn_of_long_ones(load: Loader, texts: Sequence[str], limit: int | None) ->
         tokenizer = genai().Tokenizer(load.folder)
         if count := sum(tokenizer.encode(text).input_ids.size >= limit for text in doubtful):
             message = f"The model reads only the first {limit:,} tokens of {count:,} of the texts."
-            warnings.warn(message, WcompressWarning, stacklevel=2)
+            warn(message)
 
 
 def _show_scores(request: RunRequest, name: str, scores: Any, texts: Sequence[str]) -> None:

@@ -2,12 +2,11 @@
 
 import filecmp
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.atomic import check_replaceable, check_writable
 from ..system.leftovers import is_workspace
 from ..system.places import inode, is_real_folder, is_within, names_in, real
@@ -81,7 +80,7 @@ class Destination:
             add_listing(draft, {name: digest for name, digest in listing.items() if name not in taken})
         if differing:
             message = f"{self.path} has its own {', '.join(differing)}, so the model's was not written."
-            warnings.warn(message, WcompressWarning, stacklevel=2)
+            warn(message)
         return old
 
     def _check_inputs(self, folder: Path, old: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """Rounds each weight to its scheme by the min/max rule. The model is only read."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -11,7 +11,7 @@ import numpy as np
 from ..core.grids import joined
 from ..core.solution import Solution
 from ..core.target import Target
-from ..core.weight import Choice, WeightInfo
+from ..core.weight import Choice, Schemes, WeightInfo
 from ..primitives.arrays import NUMPY, Array
 from ..primitives.engine import Engine
 from ..primitives.errors import NonFiniteError, RangeError, WcompressError
@@ -100,7 +100,7 @@ def schemes_of(choices: Choices) -> dict[WeightInfo, Scheme]:
 
 
 def solve(
-    target: Target, schemes: Mapping[WeightInfo, Scheme], resources: Resources, solution: Solution | None
+    target: Target, schemes: Schemes, resources: Resources, solution: Solution | None
 ) -> tuple[dict[WeightInfo, Scheme], Choices]:
     """The schemes as they turned out, and the weights whose values force them to be kept.
 

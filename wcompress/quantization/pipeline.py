@@ -3,14 +3,13 @@
 Allocation and refining are imported when they are needed, since a min/max run starts sooner without them.
 """
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..core.plan import Plan
 from ..core.report import Curve, Report
 from ..core.weight import WeightRecord
-from ..primitives.errors import WcompressWarning
+from ..primitives.errors import warn
 from .cautions import cautions, cautions_of_sets
 from .job import Job
 from .minmax import schemes_of
@@ -89,4 +88,4 @@ def _choices(job: Job) -> tuple[Choices, list[str]]:
 
 def _warn(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)

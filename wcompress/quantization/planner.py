@@ -1,7 +1,6 @@
 """Gives each weight a scheme, or a reason to stay as it is."""
 
 import math
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,8 +11,8 @@ from ..core.plan import checkpoint_name
 from ..core.plan_file import Entry, StoredPlan
 from ..core.scope import compiled, ignored_weights, names_of
 from ..core.target import Target
-from ..core.weight import KEEP, PER_CHANNEL, Choice, Role, WeightInfo
-from ..primitives.errors import WcompressError, WcompressWarning, nearest
+from ..core.weight import KEEP, OUTER_ROLES, PER_CHANNEL, Choice, Role, WeightInfo
+from ..primitives.errors import WcompressError, nearest, warn
 from ..primitives.formats import FORMATS, Format, Scheme
 from .request.recipe import Recipe, check_usable
 from .rounded import exact_scheme, keeps_codes, narrows, own_group_size
@@ -26,7 +25,6 @@ _COMPRESSED = "already compressed"
 
 # Rotary frequencies are the usual case: a table of one column, whose small errors grow with the position.
 _LEAST_REDUCTION = 8
-_OUTER_ROLES = (Role.EMBEDDING, Role.HEAD)
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def draft_choices(target: Target, recipe: Recipe, stored: StoredPlan | None) -> 
         wish = wishes.get(weight)
         if obstacle := _obstacle(weight):
             if wish and wish.mode != KEEP and not weight.is_compressed:
-                warnings.warn(f"{weight.name} cannot be {wish.mode}: {obstacle}.", WcompressWarning, stacklevel=2)
+                warn(f"{weight.name} cannot be {wish.mode}: {obstacle}.")
             choices[weight] = Choice(None, obstacle)
         elif weight in ignored:
             choices[weight] = Choice(None, IGNORED)
@@ -126,7 +124,7 @@ def _followers(
 
 def _shortfall(choices: Choices, wishes: Mapping[WeightInfo, Entry], recipe: Recipe) -> str | None:
     """Not every weight that is quantized already can be decompressed, and so be given fewer bits."""
-    roles = (Role.LINEAR, Role.EXPERT, *_OUTER_ROLES * recipe.all_layers)
+    roles = (Role.LINEAR, Role.EXPERT, *OUTER_ROLES * recipe.all_layers)
     usual = recipe.format if recipe.ratio and not recipe.budget else None
     for weight in (weight for weight in choices if weight.is_compressed and not weight.rounded_as):
         by_recipe = usual if weight.role in roles and not weight.auxiliary else None
@@ -144,7 +142,7 @@ def _shortfall(choices: Choices, wishes: Mapping[WeightInfo, Entry], recipe: Rec
             )
     if any(narrows(weight, choice.scheme) for weight, choice in choices.items()):
         return None
-    if any(weight.rounded_as and weight.role not in roles for weight in choices if weight.role in _OUTER_ROLES):
+    if any(weight.rounded_as and weight.role not in roles for weight in choices if weight.role in OUTER_ROLES):
         return f"No weight of this model would become {usual.name}. Its embeddings and head do with `all_layers`."
     return f"No weight of this model can become {usual.name}. If it is quantized already, give the float model."
 
@@ -208,7 +206,7 @@ def _as_wished(target: Target, weight: WeightInfo, peers: Sequence[WeightInfo], 
         raise _misfit(weight, size)
     if splits_bytes(weight, fmt):
         backup = _for_split_bytes(peers, fmt, recipe)
-        warnings.warn(f"{weight.name} cannot be {fmt.name}: {backup.note}.", WcompressWarning, stacklevel=2)
+        warn(f"{weight.name} cannot be {fmt.name}: {backup.note}.")
         return backup
     return Choice(_scheme(fmt, size), wish.note)
 
@@ -222,7 +220,7 @@ def _by_recipe(weight: WeightInfo, peers: Sequence[WeightInfo], recipe: Recipe) 
         return Choice(Scheme(FORMATS["int8_sym"]), "not in the language model")
     if weight.role in (Role.CONVOLUTION, Role.ROUTER):
         return _backup(peers, recipe, f"{weight.role}s get the backup mode")
-    if weight.role in _OUTER_ROLES and not recipe.all_layers:
+    if weight.role in OUTER_ROLES and not recipe.all_layers:
         return _backup(peers, recipe, f"{weight.role}s get the backup mode without all_layers")
     if recipe.ratio == 0:
         return _backup(peers, recipe, "beyond ratio")

@@ -1,7 +1,6 @@
 """The original's outputs on some inputs. It runs once, however many results are compared with it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +10,13 @@ from ..core.solution import WeightStore
 from ..core.target import Target
 from ..core.verdict import Measurement
 from ..primitives.errors import WcompressError
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .calibration.calibrate import adapter_for
 from .calibration.observer import Inputs, Outputs
 
 
 class Reference:
-    def __init__(self, original: Target, inputs: Inputs, after_step: Callable[[float], object]) -> None:
+    def __init__(self, original: Target, inputs: Inputs, after_step: Advance) -> None:
         self._inputs = inputs
         self._expected = adapter_for(original).outputs_of(original, inputs, after_step, tries_cache=False)
 

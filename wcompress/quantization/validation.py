@@ -2,8 +2,7 @@
 
 import math
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,9 +11,9 @@ from ..core.report import Check
 from ..core.solution import WeightStore
 from ..core.target import Target
 from ..core.verdict import Measurement
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..primitives.parallel import in_the_background
-from ..system.terminal import progress
+from ..system.terminal import Advance, progress
 from .calibration.calibrate import adapter_for
 from .job import Job
 from .reference import Reference, cache_kl_of, outputs_of, refuse_if_not_finite
@@ -51,7 +50,7 @@ class Validation:
             with progress("Running the original", 1) as advance:
                 self._run_original(advance)
 
-    def _run_original(self, after_step: Callable[[float], object]) -> None:
+    def _run_original(self, after_step: Advance) -> None:
         try:
             if (inputs := self._data.for_verdict) is None:
                 raise WcompressError("there is no data to measure on")
@@ -99,7 +98,7 @@ class Validation:
             return self._reference.compare(self._job.target, store, tries_cache=True)
         except WcompressError as error:
             cause = str(error).rstrip(".")
-            warnings.warn(f"The compressed model fails on held-out data: {cause}.", WcompressWarning, stacklevel=2)
+            warn(f"The compressed model fails on held-out data: {cause}.")
             return Measurement(missing=f"the compressed model fails: {cause}")
 
     def check_measures_kl(self) -> None:

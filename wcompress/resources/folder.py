@@ -3,13 +3,12 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..core.weight import WeightInfo
+from ..core.weight import Schemes
 from ..primitives.errors import WcompressError
-from ..primitives.formats import Scheme
 from ..system.claims import Claims
 from ..system.leftovers import CLAIMS, SCRATCH, WORK_SUFFIX, clear, has_solved_weights, workspace
 from ..system.pinned import remove_if_empty
@@ -67,7 +66,7 @@ class WorkFolder:
                 raise
             raise WcompressError(f"Cannot write {self.path}: {error.strerror}.") from None
 
-    def check_room(self, schemes: Mapping[WeightInfo, Scheme], kept_bytes: int, other_bytes: int) -> None:
+    def check_room(self, schemes: Schemes, kept_bytes: int, other_bytes: int) -> None:
         """Refuses if a disk has no room for the store, the model's `kept_bytes` and `other_bytes` of scratch."""
         folder, beside = (
             self.path / store_name(schemes),
@@ -86,7 +85,7 @@ class WorkFolder:
                     "Make room, or choose another disk with `output` or `work_dir`."
                 )
 
-    def store(self, schemes: Mapping[WeightInfo, Scheme]) -> DiskWeightStore:
+    def store(self, schemes: Schemes) -> DiskWeightStore:
         return DiskWeightStore(self.path / store_name(schemes), schemes)
 
 

@@ -1,11 +1,10 @@
 """What a job may use to solve weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..core.weight import WeightInfo
+from ..core.weight import Schemes
 from ..primitives.engine import Engine
-from ..primitives.formats import Scheme
 from .executor import Executor, Threads
 from .folder import WorkFolder
 from .spill import Spill
@@ -33,10 +32,10 @@ class Resources:
     def local(cls, engine: Engine) -> "Resources":
         return cls(engine, Threads(engine))
 
-    def check_room(self, schemes: Mapping[WeightInfo, Scheme], kept_bytes: int) -> None:
+    def check_room(self, schemes: Schemes, kept_bytes: int) -> None:
         """`kept_bytes` are those of the weights that are not compressed."""
         if self.disk is not None:
             self.disk.folder.check_room(schemes, kept_bytes, self.other_bytes)
 
-    def store(self, schemes: Mapping[WeightInfo, Scheme]) -> DiskWeightStore | None:
+    def store(self, schemes: Schemes) -> DiskWeightStore | None:
         return self.disk.folder.store(schemes) if self.disk and schemes else None

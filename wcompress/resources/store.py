@@ -1,7 +1,7 @@
 """Solved weights on disk. Each part's file is the start of its .bin, so the output is written once."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.solution import CODES, SCALE, ZERO_POINT
-from ..core.weight import WeightInfo
+from ..core.weight import Schemes, WeightInfo
 from ..primitives.formats import STORED_TYPES, Format, Scheme
 from ..primitives.quantized import Quantized
 from ..system.digest import digest
@@ -29,23 +29,23 @@ def _stored_sizes(weight: WeightInfo, scheme: Scheme) -> Iterator[tuple[Hashable
         yield (weight, ZERO_POINT), fmt.packed_bytes(groups)
 
 
-def _exact_sizes(schemes: Mapping[WeightInfo, Scheme]) -> dict[Hashable, int]:
+def _exact_sizes(schemes: Schemes) -> dict[Hashable, int]:
     """Scales and zero points as `Quantized` holds them. The scales come first, and so are aligned."""
     scales: dict[Hashable, int] = {(weight, SCALE): 4 * _groups(weight, scheme) for weight, scheme in schemes.items()}
     asymmetric = ((weight, scheme) for weight, scheme in schemes.items() if not scheme.format.symmetric)
     return scales | {(weight, ZERO_POINT): _groups(weight, scheme) for weight, scheme in asymmetric}
 
 
-def store_bytes(schemes: Mapping[WeightInfo, Scheme]) -> int:
+def store_bytes(schemes: Schemes) -> int:
     return sum(weight.bytes_as(scheme) for weight, scheme in schemes.items()) + sum(_exact_sizes(schemes).values())
 
 
-def store_name(schemes: Mapping[WeightInfo, Scheme]) -> str:
+def store_name(schemes: Schemes) -> str:
     return digest(f"{weight.name} {weight.shape} {weight.axes} {scheme}".encode() for weight, scheme in schemes.items())
 
 
 class DiskWeightStore:
-    def __init__(self, folder: Path, schemes: Mapping[WeightInfo, Scheme]) -> None:
+    def __init__(self, folder: Path, schemes: Schemes) -> None:
         finish_removals()  # of the stores that were discarded before
         folder.mkdir(exist_ok=True)
         self.folder, self._schemes = folder, schemes

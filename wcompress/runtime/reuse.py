@@ -16,9 +16,9 @@ from ..ir.deferred import materialized
 from ..ir.nodes import BODY_OWNERS, consumers, sizes_of, type_name
 from ..primitives.matmul import kernels
 from .operands import LEAST_VALUES, Value, stored_operand
-from .runner import compiled_request, runtime_errors
+from .runner import Function, compiled_function
 from .segments import Live, Segment, Tensors, with_constants
-from .staged import Function, Staged
+from .staged import Staged
 
 Derivation = Callable[[ov.Model], ov.Model]  # it keeps the model's inputs, and may add more after them
 
@@ -78,7 +78,7 @@ class CompileCache:
         found = self._compiled(model, form, derive, fixed) if form else None
         if form is None or found is None or found.values > (2 * PIECE_VALUES if calls <= FEW_BATCHES else LEAST_VALUES):
             model = with_constants(model, fixed)
-            return _function(compiled_request(derive(model.clone()) if derive else model, self._device))
+            return compiled_function(derive(model.clone()) if derive else model, self._device)
         function, constants = found.function, form.weights
 
         def with_weights(inputs: Sequence[Value]) -> Sequence[NDArray[Any]]:
@@ -108,7 +108,7 @@ class CompileCache:
         model = derive(model) if derive else model
         staged = Staged(model.clone()) if self._stages else None
         if staged is None or not staged.is_whole:
-            return _Compiled(lambda: _function(compiled_request(model, self._device)), sum(sizes.values()))
+            return _Compiled(lambda: compiled_function(model, self._device), sum(sizes.values()))
         left = sum(size for place, size in sizes.items() if place in staged.left_to_the_runtime)
         return _Compiled(partial(staged.function, partial(_stage, self._by_stage, left > LEAST_VALUES)), left)
 
@@ -129,18 +129,10 @@ def _stage(known: dict[Hashable, Function], holds_weights: bool, model: ov.Model
     """Those without weights are small, and many segments have the same."""
     form = None if holds_weights else _form_of(model)
     if form is None or form.weights:
-        return _function(compiled_request(model))
+        return compiled_function(model)
     if form.key not in known:
-        known[form.key] = _function(compiled_request(model))
+        known[form.key] = compiled_function(model)
     return known[form.key]
-
-
-def _function(request: ov.InferRequest) -> Function:
-    def function(inputs: Sequence[Value]) -> Sequence[NDArray[Any]]:
-        with runtime_errors("run the model on this data"):
-            return tuple(request.infer(list(inputs), share_inputs=True).to_tuple())
-
-    return function
 
 
 def _form_of(model: ov.Model) -> _Form | None:

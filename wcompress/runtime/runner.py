@@ -1,6 +1,6 @@
 """One compiled graph, fed by name."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..ir.files import last_line
 from ..primitives.backends.openvino.devices import checked_device, core, device_settings
 from ..primitives.errors import WcompressError
 from ..primitives.parallel import thread_count
+
+Function = Callable[[Sequence[NDArray[Any] | ov.Tensor]], Sequence[NDArray[Any]]]
 
 _OPTIONS = "runtime_options"
 _F32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -46,6 +48,17 @@ def compiled_request(model: ov.Model, device: str = "CPU", exact: bool = True) -
     with runtime_errors(f"compile the model for {device}"):
         settings = device_settings(device, _EXACT) if exact else _safe_defaults(device)
         return core().compile_model(model, device, settings).create_infer_request()
+
+
+def compiled_function(model: ov.Model, device: str = "CPU", exact: bool = True) -> Function:
+    """From all its inputs, in order, to copies of its outputs."""
+    request = compiled_request(model, device, exact)
+
+    def function(inputs: Sequence[Any]) -> Sequence[NDArray[Any]]:
+        with runtime_errors("run the model on this data"):
+            return tuple(request.infer(list(inputs), share_inputs=True).to_tuple())
+
+    return function
 
 
 def _safe_defaults(device: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..ir.nodes import key_of, producers, type_name
 from .feeds import dtype_of, shape_of
-from .runner import compiled_request, runtime_errors
+from .runner import compiled_function
 
 Tensors = dict[Hashable, NDArray[Any]]
 Live = MutableMapping[Hashable, NDArray[Any]]
@@ -121,11 +121,9 @@ def with_constants(model: ov.Model, fixed: Mapping[int, NDArray[Any]]) -> ov.Mod
 
 class Run:
     def __init__(self, segment: Segment, device: str = "CPU", exact: bool = True) -> None:
-        self._inputs, self._outputs = segment.inputs, segment.outputs
-        self._request = segment.model and compiled_request(segment.model, device, exact)
+        self._segment, self._function = segment, segment.model and compiled_function(segment.model, device, exact)
 
     def __call__(self, tensors: Live) -> None:
-        if self._request is not None:
-            with runtime_errors("run the model on this data"):
-                outputs = self._request.infer([tensors[key] for key in self._inputs], share_inputs=True).to_tuple()
-            tensors.update(zip(self._outputs, outputs, strict=True))
+        if self._function is not None:
+            outputs = self._function([tensors[key] for key in self._segment.inputs])
+            tensors.update(zip(self._segment.outputs, outputs, strict=True))

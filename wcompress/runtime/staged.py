@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from ..ir.nodes import key_of, type_name
 from ..primitives.matmul import Packed, product
 from .operands import Reader, Value, array_of, reader_of
+from .runner import Function
 from .segments import Segment, cut
-
-Function = Callable[[Sequence[Value]], Sequence[NDArray[Any]]]
 
 
 @dataclass(frozen=True)

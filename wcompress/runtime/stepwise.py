@@ -12,11 +12,16 @@ from ..data.media import Feeds
 from ..ir.deferred import STORED
 from ..ir.nodes import key_of, producers, reachable, sizes_of
 from ..ir.rows import in_rows
+from ..system.terminal import Advance
 from .reuse import CompileCache
 from .runner import Runner, copy_runtime_options, inputs_of
 from .segments import Run, Segment, Tensors, without_state
 from .sequential import SegmentFunction, Sequential
 
+Batches = Sequence[Feeds]
+ByBatch = list[list[NDArray[Any]]]  # a model's outputs
+_Compiler = Callable[[Segment], SegmentFunction]
+_Limit = Callable[[ov.Node], int]  # of the values that the segment of a weighted node may hold
 _Weighted = tuple[ov.Node, int]  # a node that applies weights to what varies, and their number
 
 SEGMENT_VALUES = 1 << 25
@@ -24,15 +29,11 @@ _LEAST_WEIGHT = 1 << 12  # values; smaller constants are gains, biases and shape
 
 
 def outputs_in_segments(
-    model: ov.Model,
-    batches: Sequence[Feeds],
-    after_segment: Callable[[float], object] = lambda share: None,
-    device: str = "CPU",
-    exact: bool = True,
-) -> list[list[NDArray[Any]]]:
+    model: ov.Model, batches: Batches, advance: Advance = lambda share: None, device: str = "CPU", exact: bool = True
+) -> ByBatch:
     """The model's outputs for each batch, with every cache empty. `exact` is as for a `Runner`.
 
-    All are held at once, so give it a few batches at a time. `after_segment` is told each one's share of the work.
+    All are held at once, so give it a few batches at a time. `advance` is told each one's share of the work.
     """
 
     def compiled(segment: Segment) -> SegmentFunction:
@@ -40,25 +41,18 @@ def outputs_in_segments(
             copy_runtime_options(model, segment.model)
         return Run(segment, device, exact)
 
-    return _outputs(model, batches, after_segment, compiled, lambda node: SEGMENT_VALUES, by_input=False)
+    return _outputs(model, batches, advance, compiled, lambda node: SEGMENT_VALUES, by_input=False)
 
 
-def outputs_for_few_tokens(
-    model: ov.Model, batches: Sequence[Feeds], after_segment: Callable[[float], object] = lambda share: None
-) -> list[list[NDArray[Any]]]:
+def outputs_for_few_tokens(model: ov.Model, batches: Batches, advance: Advance = lambda share: None) -> ByBatch:
     """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
     cache = CompileCache()
-    return _outputs(model, batches, after_segment, cache.run_of, cache.piece_values, by_input=True)
+    return _outputs(model, batches, advance, cache.run_of, cache.piece_values, by_input=True)
 
 
 def _outputs(
-    model: ov.Model,
-    batches: Sequence[Feeds],
-    after_segment: Callable[[float], object],
-    compiled: Callable[[Segment], SegmentFunction],
-    most_values: Callable[[ov.Node], int],
-    by_input: bool,
-) -> list[list[NDArray[Any]]]:
+    model: ov.Model, batches: Batches, advance: Advance, compiled: _Compiler, most_values: _Limit, *, by_input: bool
+) -> ByBatch:
     model = model.clone()  # the caller's keeps the weights alive
     without_state(model)
     weighted = [each for node, values in weighted_nodes(model) for each in in_pieces(node, values, most_values(node))]
@@ -68,7 +62,7 @@ def _outputs(
     walk = Sequential([*_stops(weighted, most_values, by_input), results], releases_weights=True)
     for step in walk.steps(live):
         step.run(live, function=compiled(step.segment))
-        after_segment(1 / len(walk.segments))
+        advance(1 / len(walk.segments))
     return [
         [tensors[key] if key in tensors else _fixed(result) for key, result in zip(keys, results, strict=True)]
         for tensors in live
@@ -105,9 +99,7 @@ def in_pieces(node: ov.Node, values: int, most_values: int) -> list[_Weighted]:
     return [(product, math.prod(rows.shape)) for product, rows in zip(products, pieces, strict=True)]
 
 
-def _stops(
-    weighted: Sequence[_Weighted], most_values: Callable[[ov.Node], int], by_input: bool
-) -> Iterator[list[ov.Output]]:
+def _stops(weighted: Sequence[_Weighted], most_values: _Limit, by_input: bool) -> Iterator[list[ov.Output]]:
     """Each segment ends at the input of the next one's first weights, where the runtime would fuse nothing.
 
     With `by_input`, it has only weights that share an input, so that every block is cut alike.

@@ -14,7 +14,7 @@ from typing import TypeVar
 from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download, utils
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.terminal import progress, shows_bars
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Repository:
             cause = _cause_of(error)
         if not constants.HF_HUB_OFFLINE:
             message = f"The copy of {model_id} in the cache is used, since {cause}."
-            warnings.warn(message, WcompressWarning, stacklevel=2)
+            warn(message)
         names = frozenset(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
         return cls(model_id, revision, names, cause, folder)
 

@@ -1,13 +1,12 @@
 """Makes an OpenVINO model's files of whatever a user names as a model."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..ir.files import ModelFiles, folder_files
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.leftovers import temporary_folder
 from ..system.stamps import Stamps
 from ..system.text import read_config
@@ -76,7 +75,7 @@ def _opened(request: SourceRequest, model: Place, adapter: Place | None, scratch
         return
     if adapter is None and ADAPTER_CONFIG in model.names and model.kind == "checkpoint":
         message = f"{model.label} holds a whole model, so the adapter beside it is not merged. `adapter` merges one."
-        warnings.warn(message, WcompressWarning, stacklevel=2)
+        warn(message)
     with temporary_folder(scratch) as work:
         try:
             source = _built(request, model, adapter, work)
@@ -126,7 +125,7 @@ def _built(request: SourceRequest, model: Place, adapter: Place | None, work: Pa
         check_config(checkpoint.config, request.task)
     files = build(checkpoint, built)
     for note in complete_export(checkpoint.folder, built):
-        warnings.warn(note, WcompressWarning, stacklevel=2)
+        warn(note)
     return Source(files, model.label, _export_of(model, DIRECT), checkpoint.notes)
 
 

@@ -1,7 +1,6 @@
 """Where a model's files are, here or on Hugging Face, what kind they are, and which of them are needed."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from ..ir.files import MODEL_SUFFIXES, ModelFiles, folder_files, is_tokenizer, w
 from ..ir.loader_files import DETECTOR_SETTINGS, has_vocabulary, names_near, parts_of_a_pipeline, read_by_loaders
 from ..ir.onnx_data import data_files
 from ..ir.ownership import CARD
-from ..primitives.errors import WcompressError, WcompressWarning
+from ..primitives.errors import WcompressError, warn
 from ..system.text import read_config
 from .checkpoint.forms import forms_among, is_form, is_index, shards_of, variant_for
 
@@ -83,7 +82,7 @@ class Place:
         is_of_text = "vocab_size" in read_config(self.path / "config.json")
         if self.repository.unreached and is_of_text and not has_vocabulary(self.path, self.names):
             message = f"The cache has no tokenizer for {self.label}. Run again with a connection to fetch it."
-            warnings.warn(message, WcompressWarning, stacklevel=2)
+            warn(message)
 
     def fetch_weights(self) -> None:
         """Of several forms of them, only the one that is read."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+Advance = Callable[[float], object]  # is told how much more of the work is done
+
 WIDTH = 100
 _QUIET_SECONDS = 10.0  # work that ends sooner prints no line, and a pause this long ends a stretch of work
 _PREPARATION_SECONDS = 10.0
@@ -96,7 +98,7 @@ class _Stage:
 
 
 @contextmanager
-def _in_lines(label: str, total: float) -> Iterator[Callable[[float], object]]:
+def _in_lines(label: str, total: float) -> Iterator[Advance]:
     """A thread prints them, since one step of the work may take many minutes."""
     stage, ended = _Stage(label, total, time.monotonic()), threading.Event()
 
@@ -135,7 +137,7 @@ def _live(*, bar: bool) -> "Progress":
 
 
 @contextmanager
-def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
+def progress(label: str, total: float) -> Iterator[Advance]:
     """A bar with the time left. Yields the function that advances it."""
     if not shows_bars():
         with _in_lines(label, total) as advance:

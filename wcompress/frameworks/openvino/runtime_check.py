@@ -11,7 +11,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ...core.hardware import Hardware
-from ...core.weight import WeightInfo
+from ...core.weight import Schemes, WeightInfo
 from ...ir.files import last_line
 from ...primitives.backends.numpy import NumpyBackend
 from ...primitives.backends.openvino.devices import core
@@ -33,7 +33,7 @@ _IDENTIFYING = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "INFERENCE_PREC
 
 
 def check_runtime(
-    schemes: Mapping[WeightInfo, Scheme],
+    schemes: Schemes,
     anchors: Mapping[WeightInfo, Anchor],
     hardware: Hardware,
     dq_group_size: int | None,

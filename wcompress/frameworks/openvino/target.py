@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...core.fixes import Fixes, fixes_for
 from ...core.hardware import Hardware
 from ...core.solution import SharedInput, Solution, WeightStore
-from ...core.weight import Operation, WeightInfo, WeightRecord, with_unique_names
+from ...core.weight import Operation, Schemes, WeightInfo, WeightRecord, with_unique_names
 from ...ir import kv_cache, three_bits
 from ...ir.deferred import STORED, Deferred, stored_values
 from ...ir.editor import Editor, editing
@@ -91,9 +91,7 @@ class GraphTarget:
     def stored_format(self, fmt: Format) -> Format:
         return three_bits.as_the_runtime_reads(fmt)
 
-    def check_runtime(
-        self, schemes: Mapping[WeightInfo, Scheme], hardware: Hardware, dq_group_size: int | None
-    ) -> None:
+    def check_runtime(self, schemes: Schemes, hardware: Hardware, dq_group_size: int | None) -> None:
         check_runtime(schemes, self._anchors, hardware, dq_group_size)
 
     def check_values(self, weights: Collection[WeightInfo], label: str) -> None:
@@ -154,10 +152,10 @@ class GraphTarget:
         self._codes[weight] = emit.code_tensor(scheme.format, weight.layout(scheme).grouped_shape)
         return bytes_of(self._codes[weight])
 
-    def other_bytes(self, schemes: Mapping[WeightInfo, Scheme]) -> int:
+    def other_bytes(self, schemes: Schemes) -> int:
         return sum(self._other_bytes(part, schemes) for part in self.parts)
 
-    def _other_bytes(self, part: str, schemes: Mapping[WeightInfo, Scheme]) -> int:
+    def _other_bytes(self, part: str, schemes: Schemes) -> int:
         weights = [weight for weight in self.weights if weight.part == part]
         counted = {key for weight in weights for key in self._anchors[weight].stored_in}
         dropped = {node.get_instance_id() for weight in weights if weight in schemes for node in self._replaced(weight)}

@@ -14,7 +14,7 @@ from torch import nn
 from ...core.fixes import Fixes
 from ...core.hardware import Hardware
 from ...core.solution import SharedInput, Solution
-from ...core.weight import Operation, Role, WeightInfo, WeightRecord, weight_like
+from ...core.weight import Operation, Role, Schemes, WeightInfo, WeightRecord, weight_like
 from ...primitives.arrays import FLOAT_TYPES, dtype_name
 from ...primitives.errors import WcompressError
 from ...primitives.formats import Format, Scheme
@@ -70,9 +70,7 @@ class ModuleTarget:
     def stored_format(self, fmt: Format) -> Format:
         return fmt
 
-    def check_runtime(
-        self, schemes: Mapping[WeightInfo, Scheme], hardware: Hardware, dq_group_size: int | None
-    ) -> None:
+    def check_runtime(self, schemes: Schemes, hardware: Hardware, dq_group_size: int | None) -> None:
         """Its layers are decompressed by wcompress itself."""
 
     def read(self, weight: WeightInfo) -> torch.Tensor:
@@ -97,7 +95,7 @@ class ModuleTarget:
     def code_buffer(self, weight: WeightInfo, scheme: Scheme) -> None:
         """Any tensor will do, so the engine's own is kept."""
 
-    def other_bytes(self, schemes: Mapping[WeightInfo, Scheme]) -> int:
+    def other_bytes(self, schemes: Schemes) -> int:
         return self._other_bytes
 
     def keep_the_cache_in_bytes(self) -> None:

@@ -1,12 +1,10 @@
 """What rotation and GPTQ will leave of a weight's error, for each scheme. That differs much between layers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...algorithms.layer import Method, hessian_of, round_sample, trial_error
+from ...algorithms.layer import LayerSolver, Method, Weights, hessian_of
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Stats
 from ...algorithms.trial import TRIAL_ROWS, Judge, Trial
@@ -29,23 +27,18 @@ class GptqTrial:
 
 
 def gptq_trials(
-    engine: Engine,
-    method: Method,
-    weights: Sequence[NDArray[np.generic]],
-    probe: Scheme,
-    stats: Stats,
-    rotated: Rotated | None,
+    engine: Engine, method: Method, weights: Weights, probe: Scheme, stats: Stats, rotated: Rotated | None
 ) -> list[GptqTrial] | None:
     """For `[outputs, inputs]` weights that share an input. None if GPTQ cannot run on it."""
     picks = [np.s_[:: max(1, len(weight) // TRIAL_ROWS)] for weight in weights]
     samples = [np.ascontiguousarray(weight[rows], np.float32) for weight, rows in zip(weights, picks, strict=True)]
     probes = [probe] * len(weights)
-    before = trial_error(engine, samples, probes, stats, None, method)
+    before = LayerSolver(engine, method, stats, None).trial_error(samples, probes)
     if rotated is not None:
         samples, stats = list(map(rotated.weight, weights, picks)), rotated.stats(stats)
     if not before or (hessian := hessian_of(stats)) is None:
         return None
-    sample = round_sample(engine, samples, probes, stats, hessian, method)
+    sample = LayerSolver(engine, method, stats, hessian).sample(samples, probes)
     by_pivots = Judge(len(stats.energy), sample.factors, stats, pivots=sample.pivots)
     after = sum(each.error[0] for each in sample.rounded)
     return [GptqTrial(after / before, Trial(engine, rows, by_pivots), probe, method.search) for rows in samples]

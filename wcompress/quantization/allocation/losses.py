@@ -176,12 +176,10 @@ class Estimator:
         engine = replace(self.engine, input_dtype=None)
 
         def rounded(info: WeightInfo) -> Matrix:
-            factors, probe = errors[info].factors, probe_scheme(info)
-            weight = matrix_of(self.target, info) if factors is None else matrix_of(self.target, info) * factors
-            values: Matrix = engine.compress_decompress(
-                weight, probe.format, Layout(weight.shape, (1,), probe.group_size)
-            )
-            return values if factors is None else values / factors
+            factors = errors[info].factors
+            if factors is None:
+                return engine.rounded(matrix_of(self.target, info), probe_scheme(info))
+            return engine.rounded(matrix_of(self.target, info) * factors, probe_scheme(info)) / factors
 
         known, tokens = {}, int(np.clip(_ALL_TOKENS * (3 if self.method.gptq else 1) // max(len(sets), 1), *_TOKENS))
         for observer in (observer for observer in observers if observer.has_data):

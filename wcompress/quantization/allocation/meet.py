@@ -1,12 +1,11 @@
 """Solves at the point that the estimates suggest, measures the result, and moves until the budget is met."""
 
 import math
-import warnings
 from dataclasses import replace
 
 from ...algorithms.budget_search import BudgetSearch
 from ...core.report import Curve, Point
-from ...primitives.errors import WcompressError, WcompressWarning
+from ...primitives.errors import WcompressError, warn
 from ...system.terminal import size_text
 from ..solving.solver import Solved, Solver
 from ..validation import Validation
@@ -58,7 +57,7 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
         notes.insert(0, f"On a CPU, OpenVINO GenAI needs up to {size_text(reached)} to run it on {tokens:,} tokens.")
     elif not by_kl and reached < floor:
         message = f"The result takes {reached:,.0f} bytes, {1 - reached / limit:.1%} under the size asked for: "
-        warnings.warn(message + "the weights offer no finer step.", WcompressWarning, stacklevel=2)
+        warn(message + "the weights offer no finer step.")
     return replace(best, notes=tuple(notes))
 
 

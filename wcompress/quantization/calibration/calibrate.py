@@ -1,7 +1,6 @@
 """A job's calibration data, read once, and the observers that run the model on it."""
 
 import importlib
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +11,7 @@ from ...core.solution import SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data, with_held_out
-from ...primitives.errors import WcompressError, WcompressWarning
+from ...primitives.errors import WcompressError, warn
 from ...resources.cache import ResultCache
 from ...resources.executor import ExecutorError
 from ...resources.job import Resources
@@ -71,7 +70,7 @@ class Calibration:
                 if self._data is not None or isinstance(error, ExecutorError):
                     raise
                 message = f"Calibration failed, so it goes by {WEIGHTS_ALONE}. {error}"
-                warnings.warn(message, WcompressWarning, stacklevel=2)
+                warn(message)
                 self.has_failed = True
             else:
                 self.source = self.inputs.source if self.inputs else WEIGHTS_ALONE

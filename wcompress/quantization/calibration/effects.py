@@ -1,6 +1,6 @@
 """What changing weights does to an OpenVINO model's output."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,6 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ...algorithms.comparison import compare, rows_of_output
-from ...algorithms.stats import Matrix
 from ...core.weight import WeightInfo
 from ...data.media import Feeds
 from ...ir.kinds import is_judged_by_kl
@@ -20,6 +19,7 @@ from ...runtime.sequential import Sequential
 from ...system.terminal import progress
 from .copy import Copy
 from .matrices import in_weight_layout
+from .observer import Trials, Values
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def effects(
     stops: Sequence[Sequence[ov.Output]],
     feeds: Feeds,
     ending: Ending,
-    trials: Sequence[Collection[WeightInfo]],
-    weights: tuple[Callable[[WeightInfo], Matrix], Callable[[WeightInfo], Matrix]],
+    trials: Trials,
+    weights: tuple[Values, Values],
     cache: CompileCache,
     release: Callable[[WeightInfo], None],
 ) -> list[float | None]:
@@ -66,7 +66,7 @@ def effects(
     branches: dict[int, Tensors] = {}
     found: list[float | None] = [None] * len(trials)
 
-    def values(keys: Sequence[Hashable], rows: Callable[[WeightInfo], Matrix]) -> Tensors:
+    def values(keys: Sequence[Hashable], rows: Values) -> Tensors:
         return {key: in_weight_layout(infos[key], rows(infos[key])).reshape(infos[key].shape) for key in keys}
 
     with progress("Measuring effects", len(walk.segments)) as advance:

@@ -1,6 +1,6 @@
 """Observes an OpenVINO model, a segment at a time. It needs no Torch, and never changes the model."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import openvino as ov
 
-from ...algorithms.sensitivity import GRADIENT_TOKENS, ErrorShape, TokenWeights
-from ...algorithms.stats import Matrix, Stats, Upstream
+from ...algorithms.sensitivity import GRADIENT_TOKENS, TokenWeights
+from ...algorithms.stats import Stats, Upstream
 from ...core.solution import ResidualStream, SharedInput
-from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.media import Feeds
 from ...frameworks.openvino.target import GraphTarget
@@ -30,7 +29,20 @@ from .gradients import Gradients, Moments
 from .inputs import inputs_for as inputs_for
 from .inputs import traits_of as traits_of
 from .matrices import in_weight_layout, matrix_of
-from .observer import PAIRED_TOKENS, Inputs, Observation, SegmentCursor, Settled, in_blocks
+from .observer import (
+    FROM_THE_START,
+    PAIRED_TOKENS,
+    Errors,
+    Groups,
+    Inputs,
+    Observation,
+    Observer,
+    SegmentCursor,
+    Settled,
+    Trials,
+    Values,
+    in_blocks,
+)
 from .outputs import chat_inputs as chat_inputs
 from .outputs import gives_logits as gives_logits
 from .outputs import outputs_of as outputs_of
@@ -44,35 +56,30 @@ class _Stop(NamedTuple):
     """Where a segment ends."""
 
     outputs: list[ov.Output]
-    groups: Sequence[SharedInput]  # whose inputs those are
-    passed: Sequence[SharedInput]  # whose weights no later segment reads
+    groups: Groups  # whose inputs those are
+    passed: Groups  # whose weights no later segment reads
 
 
-def observers(target: Target, weights: Collection[WeightInfo], inputs: Inputs | None) -> list["GraphObserver"]:
-    assert isinstance(target, GraphTarget)
+def observers(target: GraphTarget, weights: Collection[WeightInfo], inputs: Inputs | None) -> list["GraphObserver"]:
     return [GraphObserver(target, part, weights, inputs or Inputs("", {})) for part in target.parts]
 
 
-def groups(target: Target, weights: Collection[WeightInfo]) -> list[SharedInput]:
-    assert isinstance(target, GraphTarget)
+def groups(target: GraphTarget, weights: Collection[WeightInfo]) -> list[SharedInput]:
     return [group for part in target.parts for group in target.structure(part, weights).taps]
 
 
-class GraphObserver:
+class GraphObserver(Observer):
     def __init__(self, target: GraphTarget, part: str, weights: Collection[WeightInfo], inputs: Inputs) -> None:
-        self._target, self.part, self._inputs = target, part, inputs
-        self._batches: Sequence[Feeds] = inputs.batches.get(part, [])
         self._structure = target.structure(part, weights)
+        super().__init__(part, inputs.batches.get(part, []), list(self._structure.taps))
+        self._target, self._inputs = target, inputs
         self._weights = set(weights)
         self._cache = CompileCache(inputs.device)
-        self.groups = list(self._structure.taps)
-        self.has_data = bool(self._batches)
-        self.notes: list[str] = []
         own = (weight for weight in target.weights if weight.part == part)
         self._passed = [weight for weight in own if weight.is_computed and weight not in self._weights]
 
     @cached_property
-    def _route(self) -> list[SharedInput]:
+    def _route(self) -> Groups:
         """The groups, among those of the computed weights that are only run. One segment must not hold them all."""
         if not self._passed:
             return self.groups
@@ -88,13 +95,9 @@ class GraphObserver:
         return self._structure.takes_adapter(weight)
 
     def float_stats(
-        self,
-        groups: Sequence[SharedInput],
-        full: bool,
-        most_tokens: int | None = None,
-        cursor: SegmentCursor | None = None,
+        self, groups: Groups, full: bool, most_tokens: int | None = None, cursor: SegmentCursor = FROM_THE_START
     ) -> Iterator[Observation]:
-        cursor, batches = cursor or SegmentCursor(), [self._batches[at] for at in _spread(self._batches, most_tokens)]
+        batches = [self._batches[at] for at in _spread(self._batches, most_tokens)]
         known = None if full or len(batches) < len(self._batches) else self._inputs.known_stats
         if known is not None and all(group in known for group in groups):
             yield from ((group, known[group]) for group in groups if group not in cursor.done)
@@ -140,13 +143,9 @@ class GraphObserver:
             yield _Stop([copy.tap(group).source], [group], [before] if before else [])
 
     def sequential_stats(
-        self,
-        groups: Sequence[SharedInput],
-        settled: Settled,
-        cursor: SegmentCursor | None = None,
-        gradients: bool = False,
+        self, groups: Groups, settled: Settled, cursor: SegmentCursor = FROM_THE_START, gradients: bool = False
     ) -> Iterator[Observation]:
-        copy, asked, cursor = self._copy(), set(groups), cursor or SegmentCursor()
+        copy, asked = self._copy(), set(groups)
         moments = Moments(None)
         if gradients:
             with self._noting_failure():
@@ -187,21 +186,13 @@ class GraphObserver:
         except WcompressError as error:
             self.notes.append(f"No gradients are used{self.part and ' for ' + self.part}. {error}")
 
-    def expected_effects(
-        self, errors: Mapping[WeightInfo, ErrorShape], tokens: int, spill: Spill | None
-    ) -> dict[WeightInfo, float]:
+    def expected_effects(self, errors: Errors, tokens: int, spill: Spill | None) -> dict[WeightInfo, float]:
         with self._noting_failure():
             own = {weight: error for weight, error in errors.items() if weight.part == self.part}
             return self._gradients(tokens, spill).effects(self._copy(), own)
         return {}
 
-    def effects(
-        self,
-        trials: Sequence[Collection[WeightInfo]],
-        rounded: Callable[[WeightInfo], Matrix],
-        tokens: int,
-        rows: int = PROBE_ROWS,
-    ) -> list[float | None]:
+    def effects(self, trials: Trials, rounded: Values, tokens: int, rows: int = PROBE_ROWS) -> list[float | None]:
         copy, parts, encoder = self._copy(), self._target.parts, self._inputs.encoder
         size = sum(weight.count for group in self._route for weight in group.weights) // _PROBED_SEGMENTS
         # Each segment ends at the input of the next one's first weights. The last stop keeps the head apart.
@@ -222,7 +213,7 @@ class GraphObserver:
         weights = partial(matrix_of, self._target), rounded
         return effects.effects(copy, stops, feeds, ending, trials, weights, self._cache, self._target.release)
 
-    def _release(self, groups: Sequence[SharedInput]) -> None:
+    def _release(self, groups: Groups) -> None:
         """A segment reads the weights that were observed in the one before."""
         for weight in (weight for group in groups for weight in group.weights):
             self._target.release(weight)
@@ -274,10 +265,6 @@ class GraphObserver:
         return Copy(self._target.parts[self.part], own, self._weights, self._passed)
 
 
-def _empty_stats(group: SharedInput, full: bool) -> list[Stats]:
-    return [Stats.empty(group.weights[0].reduction, full) for _ in range(group.experts)]
-
-
 def _spanning(pending: Sequence[object]) -> range:
     places = [index for index, each in enumerate(pending) if each]
     return range(places[0], places[-1] + 1) if places else range(0)
@@ -289,3 +276,7 @@ def _spread(batches: Sequence[Feeds], tokens: int | None, offset: float = 0) -> 
     return sorted(
         {min(len(batches) - 1, int((step + offset) / share)) for step in range(max(1, round(share * len(batches))))}
     )
+
+
+def _empty_stats(group: SharedInput, full: bool) -> list[Stats]:
+    return [Stats.empty(group.weights[0].reduction, full) for _ in range(group.experts)]

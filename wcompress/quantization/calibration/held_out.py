@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...data.dataset import Data
@@ -17,22 +17,17 @@ from ..strategy import PROOF_ITEMS, PROOF_WITHOUT_TEXT, Strategy
 from .observer import Inputs
 
 
+@dataclass
 class HeldOut:
-    def __init__(
-        self,
-        strategy: Strategy,
-        traits: Traits,
-        data: Data | None,
-        read: Callable[[Data | None, DataSize], Inputs | None],
-        read_chats: Callable[[Data, DataSize], Inputs | None],
-    ) -> None:
-        """`data` is the part of the caller's dataset that is held out."""
-        self._strategy, self._traits, self._data = strategy, traits, data
-        self._read, self._read_chats = read, read_chats
+    strategy: Strategy
+    traits: Traits
+    data: Data | None  # the part of the caller's dataset that is held out
+    read: Callable[[Data | None, DataSize], Inputs | None]
+    read_chats: Callable[[Data, DataSize], Inputs | None]
 
     @cached_property
     def for_kl(self) -> Inputs | None:
-        return self._read(self._data, DataSize(tokens=self._strategy.calibration.tokens, held_out=True))
+        return self.read(self.data, DataSize(tokens=self.strategy.calibration.tokens, held_out=True))
 
     @property
     def for_verdict(self) -> Inputs | None:
@@ -46,40 +41,38 @@ class HeldOut:
     def for_proof(self) -> Inputs | None:
         """GPTQ always gains on what it has seen, so its gain is checked on these."""
         if self._brief is None:
-            return self._read(None, PROOF_WITHOUT_TEXT)  # random token ids, if the model takes tokens
-        has_many_items = self._traits.may_classify and not self._traits.reads_rows
+            return self.read(None, PROOF_WITHOUT_TEXT)  # random token ids, if the model takes tokens
+        has_many_items = self.traits.may_classify and not self.traits.reads_rows
         return self._brief.first_batches(PROOF_ITEMS) if has_many_items else self._brief
 
     @cached_property
     def _brief(self) -> Inputs | None:
-        if self._strategy.measures_kl:
+        if self.strategy.measures_kl:
             return self.for_kl and self.for_kl.first_batches()
         if (data := self._repeatable or self._built_in()) is None:
             return None
         with warnings.catch_warnings(action="ignore", category=WcompressWarning):  # that it is too little to fit to
-            return self._read(data, self._strategy.verdict)
+            return self.read(data, self.strategy.verdict)
 
     @cached_property
     def _chats(self) -> Inputs | None:
         """In the model's template, unless the caller's own data is other text."""
-        if self._data is None:
+        if self.data is None:
             are_chats, chats = True, builtin_chats()
-        elif self._strategy.measures_kl:
+        elif self.strategy.measures_kl:
             return None
         else:
-            are_chats, chats = holding_chats(self._repeatable or self._data)
+            are_chats, chats = holding_chats(self._repeatable or self.data)
         with suppress(WcompressError):  # its template wants more than a question
-            return self._read_chats(chats, self._strategy.verdict) if are_chats else None
+            return self.read_chats(chats, self.strategy.verdict) if are_chats else None
         return None
 
     @cached_property
     def _repeatable(self) -> Data | None:
-        data = self._data
+        data = self.data
         return replace(data, items=list(data.items)) if data is not None and data.kind == "text" else data
 
     def _built_in(self) -> Data | None:
-        if not self._traits.reads_text:
+        if not self.traits.reads_text:
             return None
-        return (
-            builtin_sentences() if self._traits.reads_rows else Data("text", BUILT_IN, builtin_passages("evaluation"))
-        )
+        return builtin_sentences() if self.traits.reads_rows else Data("text", BUILT_IN, builtin_passages("evaluation"))

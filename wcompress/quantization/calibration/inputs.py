@@ -8,7 +8,6 @@ import numpy as np
 import openvino as ov
 
 from ...core.solution import Solution
-from ...core.target import Target
 from ...data.dataset import Data
 from ...data.media import Feeds
 from ...data.tokens import Ids
@@ -43,8 +42,7 @@ _RECORDED_ITEMS = 32
 _ANSWER_TOKENS = 48
 
 
-def traits_of(target: Target, tokenizer: object) -> Traits:
-    assert isinstance(target, GraphTarget)
+def traits_of(target: GraphTarget, tokenizer: object) -> Traits:
     parts, roles = target.parts, language_roles(target.parts)
     first, *others = parts.values()
     if roles is None:
@@ -63,9 +61,8 @@ def traits_of(target: Target, tokenizer: object) -> Traits:
 
 
 def inputs_for(
-    target: Target, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
+    target: GraphTarget, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
-    assert isinstance(target, GraphTarget)
     if recorded := _recorded(target, data, size):
         return recorded
     is_large = sum(weight.count for weight in target.weights) > MOST_FLOAT_VALUES

@@ -11,17 +11,26 @@ import torch
 from torch import nn
 
 from ...algorithms.comparison import compare, rows_of_output
-from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats, Upstream
 from ...core.solution import SharedInput
 from ...core.weight import Role, WeightInfo
 from ...frameworks.torch.calls import called, inference, main_output, mask_of
 from ...frameworks.torch.hooks import SeenEnoughError, watching
 from ...frameworks.torch.target import ModuleTarget
-from ...resources.spill import Spill
 from ...system.terminal import progress
 from .matrices import in_weight_layout, matrix_of
-from .observer import PAIRED_TOKENS, Observation, SegmentCursor, Settled, in_blocks
+from .observer import (
+    FROM_THE_START,
+    PAIRED_TOKENS,
+    Groups,
+    Observation,
+    Observer,
+    SegmentCursor,
+    Settled,
+    Trials,
+    Values,
+    in_blocks,
+)
 from .probes import PROBE_ROWS, probe_batch
 from .replay import Replay, blocks_of
 from .text import BATCH_TOKENS
@@ -29,13 +38,9 @@ from .text import BATCH_TOKENS
 _BLOCK_VALUES = 1 << 29  # the model runs once for each block, so they are large
 
 
-class ModuleObserver:
-    part = ""
-
+class ModuleObserver(Observer):
     def __init__(self, target: ModuleTarget, weights: Collection[WeightInfo], batches: Sequence[Any]) -> None:
-        self._target, self._batches = target, batches
-        self.has_data = bool(batches)
-        self.notes: list[str] = []
+        self._target = target
         self._layers = {
             weight: target.layers(weight)[0]
             for weight in weights
@@ -49,20 +54,13 @@ class ModuleObserver:
         inputs = dict(reversed(calls))
         for weight in dict.fromkeys([*self._calls, *self._layers]):
             alike[id(inputs.get(weight, weight))].append(weight)
-        self.groups = [SharedInput(tuple(group), rescalable=True) for group in alike.values()]
-
-    def stream(self) -> None:
-        """Rotation needs a graph."""
+        super().__init__("", batches, [SharedInput(tuple(group), rescalable=True) for group in alike.values()])
 
     def takes_adapter(self, weight: WeightInfo) -> bool:
         return weight in self._layers
 
     def float_stats(
-        self,
-        groups: Sequence[SharedInput],
-        full: bool,
-        most_tokens: int | None = None,
-        cursor: SegmentCursor | None = None,
+        self, groups: Groups, full: bool, most_tokens: int | None = None, cursor: SegmentCursor = FROM_THE_START
     ) -> Iterator[Observation]:
         """A module is in memory as a whole, so it has no use for a cursor."""
         for block in in_blocks(groups, _BLOCK_VALUES, full) if full else [groups]:
@@ -72,11 +70,7 @@ class ModuleObserver:
             yield from ((group, [stats.pop(group.weights[0])]) for group in block)
 
     def sequential_stats(
-        self,
-        groups: Sequence[SharedInput],
-        settled: Settled,
-        cursor: SegmentCursor | None = None,
-        gradients: bool = False,
+        self, groups: Groups, settled: Settled, cursor: SegmentCursor = FROM_THE_START, gradients: bool = False
     ) -> Iterator[Observation]:
         """The module runs again for each group, from the start of that group's block. It finds no gradients."""
         blocks = blocks_of(self._target, self._batches[0])
@@ -104,11 +98,7 @@ class ModuleObserver:
             yield from self._group_stats(turn, *runs, is_routed=self._layers[turn[0].weights[0]] in experts)
 
     def _group_stats(
-        self,
-        groups: Sequence[SharedInput],
-        exact: Callable[[int], object],
-        rounded: Callable[[int], object],
-        is_routed: bool,
+        self, groups: Groups, exact: Callable[[int], object], rounded: Callable[[int], object], is_routed: bool
     ) -> Iterator[Observation]:
         stats = {group.weights[0]: Stats.empty(group.weights[0].reduction, True) for group in groups}
         first = groups[0].weights[0]
@@ -135,19 +125,7 @@ class ModuleObserver:
                 stats[weight].add(rows, Upstream(floats[weight], weights, {}) if is_paired else None)
         return ((group, [stats.pop(group.weights[0])]) for group in groups)
 
-    def expected_effects(
-        self, errors: Mapping[WeightInfo, ErrorShape], tokens: int, spill: Spill | None
-    ) -> dict[WeightInfo, float]:
-        """The backward pass needs a graph."""
-        return {}
-
-    def effects(
-        self,
-        trials: Sequence[Collection[WeightInfo]],
-        rounded: Callable[[WeightInfo], Matrix],
-        tokens: int,
-        rows: int = PROBE_ROWS,
-    ) -> list[float | None]:
+    def effects(self, trials: Trials, rounded: Values, tokens: int, rows: int = PROBE_ROWS) -> list[float | None]:
         item = self._batches[0]
         item = probe_batch(item, tokens, rows, True, True) if isinstance(item, Mapping) else item
         output, is_logits = main_output(self._target, item)

@@ -12,7 +12,6 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from ...core.solution import SharedInput
-from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data
 from ...data.held_chats import answered
@@ -32,18 +31,16 @@ from .observer import Inputs, Outputs
 from .text import TokenSource, batched
 
 
-def observers(target: Target, weights: Collection[WeightInfo], inputs: Inputs | None) -> list[ModuleObserver]:
-    assert isinstance(target, ModuleTarget)
+def observers(target: ModuleTarget, weights: Collection[WeightInfo], inputs: Inputs | None) -> list[ModuleObserver]:
     return [ModuleObserver(target, weights, inputs.batches[""] if inputs else [])]
 
 
-def groups(target: Target, weights: Collection[WeightInfo]) -> list[SharedInput]:
-    return observers(target, weights, None)[0].groups
+def groups(target: ModuleTarget, weights: Collection[WeightInfo]) -> list[SharedInput]:
+    return list(observers(target, weights, None)[0].groups)
 
 
-def traits_of(target: Target, tokenizer: object) -> Traits:
+def traits_of(target: ModuleTarget, tokenizer: object) -> Traits:
     """A module does not say what it gives, but only one that does not generate can give classes."""
-    assert isinstance(target, ModuleTarget)
     model, names = target.model, token_names(target.model)
     reads_rows = bool(names) and "Classification" in type(model).__name__
     return Traits(
@@ -55,8 +52,7 @@ def traits_of(target: Target, tokenizer: object) -> Traits:
     )
 
 
-def chat_inputs(target: Target, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
-    assert isinstance(target, ModuleTarget)
+def chat_inputs(target: ModuleTarget, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
     if not tokenizer or not traits_of(target, tokenizer).is_decoder:
         return None
     if not (words := Tokenizer(tokenizer)).has_chat_template:
@@ -69,9 +65,10 @@ def chat_inputs(target: Target, chats: Data, size: DataSize, tokenizer: object) 
     return Inputs(f"the answers in {chats.name}", {"": batches}, answers=answers) if chosen else None
 
 
-def outputs_of(target: Target, inputs: Inputs, after_step: Callable[[float], object], *, tries_cache: bool) -> Outputs:
+def outputs_of(
+    target: ModuleTarget, inputs: Inputs, after_step: Callable[[float], object], *, tries_cache: bool
+) -> Outputs:
     """A module's cache is its caller's affair."""
-    assert isinstance(target, ModuleTarget)
     items, outputs = inputs.batches[""], []
     for index, item in enumerate(items):
         values, is_logits = main_output(target, item)
@@ -81,15 +78,13 @@ def outputs_of(target: Target, inputs: Inputs, after_step: Callable[[float], obj
     return replace(found, predicts_tokens=is_logits and can_generate(target.model))
 
 
-def gives_logits(target: Target, inputs: Inputs) -> bool:
-    assert isinstance(target, ModuleTarget)
+def gives_logits(target: ModuleTarget, inputs: Inputs) -> bool:
     return main_output(target, inputs.batches[""][0])[1]
 
 
 def inputs_for(
-    target: Target, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
+    target: ModuleTarget, data: Data | None, size: DataSize, tokenizer: object, cache: ResultCache
 ) -> Inputs | None:
-    assert isinstance(target, ModuleTarget)
     model: Any = target.model
     names = token_names(model)
     tables = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]

@@ -1,5 +1,6 @@
 """What the solver needs from a model that is being run on calibration data."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -23,6 +24,10 @@ from .probes import PROBE_ROWS
 
 PAIRED_TOKENS = 10240  # the float model runs on so many, for the error correction
 
+Groups = Sequence[SharedInput]
+Trials = Sequence[Collection[WeightInfo]]
+Errors = Mapping[WeightInfo, ErrorShape]
+Values = Callable[[WeightInfo], Matrix]  # as `[outputs, inputs]`
 Observation = tuple[SharedInput, list[Stats]]  # one `Stats` for each expert
 Settled = dict[WeightInfo, Callable[[], Matrix]]  # rounded weights, as `[outputs, inputs]`
 
@@ -80,40 +85,34 @@ class SegmentCursor:
         return iter(range(needed.stop))
 
 
-class Observer(Protocol):
+FROM_THE_START = SegmentCursor()
+
+
+class Observer(ABC):
     """One part of a model, with its calibration data."""
 
-    notes: list[str]  # on what could not be done
+    def __init__(self, part: str, batches: Sequence[Any], groups: Groups) -> None:
+        """`groups` are in order of execution."""
+        self.part, self._batches, self.groups = part, batches, groups
+        self.has_data = bool(batches)
+        self.notes: list[str] = []  # on what could not be done
 
-    @property
-    def groups(self) -> Sequence[SharedInput]:
-        """In order of execution."""
+    def stream(self) -> ResidualStream | None:
+        """What a rotation would turn. Only a graph shows one."""
+        return None
 
-    @property
-    def part(self) -> str: ...
-
-    @property
-    def has_data(self) -> bool: ...
-
-    def stream(self) -> ResidualStream | None: ...
-
+    @abstractmethod
     def takes_adapter(self, weight: WeightInfo) -> bool: ...
 
+    @abstractmethod
     def float_stats(
-        self,
-        groups: Sequence[SharedInput],
-        full: bool,
-        most_tokens: int | None = None,
-        cursor: SegmentCursor | None = None,
+        self, groups: Groups, full: bool, most_tokens: int | None = None, cursor: SegmentCursor = FROM_THE_START
     ) -> Iterator[Observation]:
         """The float model's statistics: per channel, or with `full` the whole Hessian."""
 
+    @abstractmethod
     def sequential_stats(
-        self,
-        groups: Sequence[SharedInput],
-        settled: Settled,
-        cursor: SegmentCursor | None = None,
-        gradients: bool = False,
+        self, groups: Groups, settled: Settled, cursor: SegmentCursor = FROM_THE_START, gradients: bool = False
     ) -> Iterator[Observation]:
         """Full statistics, one group at a time, with the weights in `settled` in place of the float ones.
 
@@ -121,18 +120,12 @@ class Observer(Protocol):
         gradients at the weights' outputs too, where those can be found.
         """
 
-    def expected_effects(
-        self, errors: Mapping[WeightInfo, ErrorShape], tokens: int, spill: Spill | None
-    ) -> dict[WeightInfo, float]:
+    def expected_effects(self, errors: Errors, tokens: int, spill: Spill | None) -> dict[WeightInfo, float]:
         """As `effects`, for those weights that one backward pass on about so many tokens can tell of."""
+        return {}
 
-    def effects(
-        self,
-        trials: Sequence[Collection[WeightInfo]],
-        rounded: Callable[[WeightInfo], Matrix],
-        tokens: int,
-        rows: int = PROBE_ROWS,
-    ) -> list[float | None]:
+    @abstractmethod
+    def effects(self, trials: Trials, rounded: Values, tokens: int, rows: int = PROBE_ROWS) -> list[float | None]:
         """How far rounding each trial's weights alone moves the output, as a `Comparison.loss`. None if it cannot tell.
 
         It runs on about so many `tokens`, from the start of at most so many `rows` of the first batch.
@@ -167,7 +160,7 @@ class ModelAdapter(Protocol):
         """In as little memory as calibration takes. `after_step` is told each step's share of the work."""
 
 
-def in_blocks(groups: Sequence[SharedInput], budget: int, full: bool) -> Iterator[list[SharedInput]]:
+def in_blocks(groups: Groups, budget: int, full: bool) -> Iterator[list[SharedInput]]:
     """Runs of groups whose weights and statistics together hold about `budget` values."""
     block: list[SharedInput] = []
     size = 0

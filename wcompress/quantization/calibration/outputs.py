@@ -1,6 +1,6 @@
 """The output by which an OpenVINO model, or a pipeline of them, is judged."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ...algorithms.comparison import rows_of_output
-from ...core.target import Target
 from ...data.dataset import Data
 from ...data.held_chats import Answered, answered, as_one_batch
 from ...data.media import Feeds
@@ -20,6 +19,7 @@ from ...runtime.language import LanguageModel, language_roles
 from ...runtime.logits import through_head
 from ...runtime.model import LoadedModel
 from ...runtime.stepwise import outputs_for_few_tokens
+from ...system.terminal import Advance
 from ..sizes import DataSize
 from .observer import Inputs, Outputs
 from .text import BATCH_TOKENS
@@ -27,13 +27,11 @@ from .text import BATCH_TOKENS
 _LONGEST_CHAT, _MOST_CHATS = 2048, 32
 
 
-def gives_logits(target: Target, inputs: Inputs) -> bool:
-    assert isinstance(target, GraphTarget)
+def gives_logits(target: GraphTarget, inputs: Inputs) -> bool:
     return any(kinds.gives_logits(target.parts[part]) for part, batches in inputs.batches.items() if batches)
 
 
-def chat_inputs(target: Target, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
-    assert isinstance(target, GraphTarget)
+def chat_inputs(target: GraphTarget, chats: Data, size: DataSize, tokenizer: object) -> Inputs | None:
     loaded = LoadedModel(target.parts, target.folder, None, tokenizer, target.trust_remote_code)
     if loaded.tokenizer is None or not loaded.tokenizer.has_chat_template:
         return None
@@ -58,9 +56,8 @@ def chat_inputs(target: Target, chats: Data, size: DataSize, tokenizer: object) 
     return Inputs(f"the answers in {chats.name}", {roles.decoder: batches}, answers=answers)
 
 
-def outputs_of(target: Target, inputs: Inputs, after_step: Callable[[float], object], *, tries_cache: bool) -> Outputs:
+def outputs_of(target: GraphTarget, inputs: Inputs, after_step: Advance, *, tries_cache: bool) -> Outputs:
     """The logits if a part gives them, and else the first output of the part with the most weights."""
-    assert isinstance(target, GraphTarget)
 
     def rank(part: str) -> tuple[bool, int]:
         return kinds.gives_logits(target.parts[part]), sum(each.count for each in target.weights if each.part == part)
@@ -82,7 +79,7 @@ def _predictions(
     decoder: ov.Model,
     batches: Sequence[Feeds],
     answers: Sequence[Sequence[slice]] | None,
-    after_step: Callable[[float], object],
+    after_step: Advance,
     tries_cache: bool,
 ) -> Outputs:
     """If it `tries_cache`, each batch's first sequence is run again beside the others, with a KV cache of 8 bits."""

@@ -11,7 +11,6 @@ from ...algorithms.stats import Matrix
 from ...core.solution import Solution
 from ...core.weight import Role, WeightInfo
 from ...primitives.formats import Scheme
-from ...primitives.layout import Layout
 from ..calibration.matrices import matrix_of
 from ..calibration.observer import Observer
 from ..job import Job
@@ -80,11 +79,7 @@ def _error_share(job: Job, observers: Sequence[Observer], solution: Solution, to
         return as_original(solution, info, factors.get(info), rotated.get(info))
 
     def plain(info: WeightInfo) -> Matrix:
-        scheme, weight = schemes[info], matrix_of(target, info)
-        values: Matrix = engine.compress_decompress(
-            weight, scheme.format, Layout(weight.shape, (1,), scheme.group_size)
-        )
-        return values
+        return engine.rounded(matrix_of(target, info), schemes[info])
 
     left, plainly_left = 0.0, _NEGLIGIBLE
     for observer in (observer for observer in observers if observer.has_data):

@@ -1,15 +1,13 @@
 """Improves on min/max, and drops one step after another until the model's output shows a gain."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 
 from ...core.solution import Solution
-from ...core.weight import WeightInfo
-from ...primitives.errors import WcompressWarning
-from ...primitives.formats import Scheme
+from ...core.weight import Schemes
+from ...primitives.errors import warn
 from ...resources.encoding import code_digest, encode
 from ...resources.store import DiskWeightStore
 from ...system.digest import digest
@@ -22,16 +20,14 @@ from .peaks import Peaks
 from .refiner import Refiner
 
 
-def refined(
-    job: Job, schemes: Mapping[WeightInfo, Scheme], store: DiskWeightStore | None, peaks: Peaks
-) -> tuple[Solution, list[str]]:
+def refined(job: Job, schemes: Schemes, store: DiskWeightStore | None, peaks: Peaks) -> tuple[Solution, list[str]]:
     """The weights that can be rounded better than min/max does, and the notes on that."""
     strategy = job.strategy
 
     def work(observers: Sequence[Observer]) -> tuple[Solution, list[str]]:
         parts = {each.part for each in observers if each.has_data}
         if strategy.method.gptq and not job.calibration.has_failed and not parts:
-            _warn("GPTQ is left out: this model takes no tokens, so it needs a dataset.")
+            warn("GPTQ is left out: this model takes no tokens, so it needs a dataset.")
         # A step that lowers a weight's own error may raise the model's, and only data can tell.
         chosen = {weight: each for weight, each in schemes.items() if weight.part in parts or not strategy.adapts}
         observers = [each for each in observers if each.has_data or not strategy.adapts]
@@ -41,10 +37,10 @@ def refined(
         for attempt, boldest_step in strategy.fallbacks():
             solution = Solution(store=store)
             journal = _journal(job, attempt, schemes, store, has_data=bool(parts))
-            refiner = Refiner(job.target, job.resources, attempt.method, chosen, solution, journal, peaks)
+            refiner = Refiner(job, attempt.method, chosen, solution, journal, peaks)
             refiner.run(observers, attempt.rotated_parts)
             if (harm := harm_done(job, attempt, _checking(job, schemes, observers), solution, peaks)) is None:
-                refiner.warn(of_few_tokens=not strategy.adapts)
+                refiner.results.warn(of_few_tokens=not strategy.adapts)
                 break
             harms[boldest_step] = harm
         else:
@@ -54,7 +50,7 @@ def refined(
     return job.calibration.observing(schemes, work)
 
 
-def _checking(job: Job, schemes: Mapping[WeightInfo, Scheme], observers: Sequence[Observer]) -> Sequence[Observer]:
+def _checking(job: Job, schemes: Schemes, observers: Sequence[Observer]) -> Sequence[Observer]:
     """The observers that check the output. After GPTQ they run on other data, if there is any."""
     if job.strategy.method.gptq and any(each.has_data for each in observers):
         unseen = job.calibration.held_out.for_proof
@@ -63,7 +59,7 @@ def _checking(job: Job, schemes: Mapping[WeightInfo, Scheme], observers: Sequenc
 
 
 def _journal(
-    job: Job, attempt: Strategy, schemes: Mapping[WeightInfo, Scheme], store: DiskWeightStore | None, has_data: bool
+    job: Job, attempt: Strategy, schemes: Schemes, store: DiskWeightStore | None, has_data: bool
 ) -> Journal | None:
     if store is None or (disk := job.resources.disk) is None:
         return None
@@ -81,9 +77,5 @@ def _told(harms: Mapping[str, Harm], quietly: bool) -> list[str]:
     message = f"Steps that did not help are left out: {', '.join(harms)}. {first}"
     if quietly and first.outlier is None:
         return [message]
-    _warn(message)
+    warn(message)
     return []
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, WcompressWarning, stacklevel=3)

@@ -1,6 +1,6 @@
 """Improves on min/max, for the weights that share one input at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -8,18 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from ...algorithms.layer import Method, Rounded, trial_error
+from ...algorithms.layer import LayerSolver, Method, Rounded
 from ...algorithms.stats import Stats
 from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
-from ...core.target import Target
-from ...core.weight import OUTER_ROLES, WeightInfo
+from ...core.weight import OUTER_ROLES, Schemes, WeightInfo
 from ...primitives.blas import one_blas_thread
 from ...primitives.formats import Scheme
 from ...resources.executor import InOrder
-from ...resources.job import Resources
-from ...system.terminal import progress
+from ...system.terminal import Advance, progress
 from ..calibration.observer import Observer, SegmentCursor
+from ..job import Job
 from ..strategy import WORTH_A_HEAD
 from .journal import Journal, ResumePoint
 from .peaks import Peaks
@@ -29,46 +28,35 @@ from .tasks import GroupInput, PreparedGroup, read_group, rounding_tasks
 
 class Refiner:
     def __init__(
-        self,
-        target: Target,
-        resources: Resources,
-        method: Method,
-        schemes: Mapping[WeightInfo, Scheme],
-        solution: Solution,
-        journal: Journal | None,
-        peaks: Peaks,
+        self, job: Job, method: Method, schemes: Schemes, solution: Solution, journal: Journal | None, peaks: Peaks
     ) -> None:
-        self._target, self._resources, self._method, self._schemes = target, resources, method, schemes
-        self._results, self._journal = Results(target, method, solution, journal), journal
+        self._target, self._resources, self._method, self._schemes = job.target, job.resources, method, schemes
+        self.results, self._journal = Results(job.target, method, solution, journal), journal
         # Beside narrower weights, those in int8 have next to no error to win back.
         coarse = [weight for weight, scheme in schemes.items() if not scheme.format.is_int8]
         matrices = {weight for weight in schemes if weight.layout(None).adjacent}
         self._worthwhile = matrices.intersection(coarse or schemes)
         # A head's error reaches the output undiluted, and a few loud inputs may make even that of int8 count.
         self._heads = {weight for weight in matrices - self._worthwhile if weight.role in OUTER_ROLES}
-        self._queue, self._peaks = InOrder(resources.executor), peaks
-        self._advance: Callable[[float], object] = lambda count: None
+        self._queue, self._peaks = InOrder(job.resources.executor), peaks
+        self._advance: Advance = lambda count: None
 
     def run(self, observers: Sequence[Observer], rotated_parts: Sequence[str]) -> None:
         """Adds the weights that are worth it to the solution."""
         with progress("Refining", sum(weight.count for weight in self._worthwhile)) as self._advance:
             for observer in observers:
                 if observer.part in rotated_parts and observer.has_data and (stream := observer.stream()):
-                    self._results.rotate(stream)
+                    self.results.rotate(stream)
                 self._refine_part(observer)
             for weight in self._schemes:  # embeddings, convolutions, and what lies inside If and Loop
                 group = SharedInput((weight,), rescalable=False)
-                if weight in self._worthwhile and weight not in self._results and not self._resumed(group):
+                if weight in self._worthwhile and weight not in self.results and not self._resumed(group):
                     self._submit(group, [None], lambda weight: False)
             self._queue.drain()
 
-    def warn(self, of_few_tokens: bool) -> None:
-        """Of the weights that the data served poorly."""
-        self._results.warn(of_few_tokens)
-
     def _refine_part(self, observer: Observer) -> None:
         wanted = self._worthwhile | self._heads if observer.has_data else self._worthwhile
-        groups = [g for g in observer.groups if g in self._results.rotated or wanted.intersection(g.weights)]
+        groups = [g for g in observer.groups if g in self.results.rotated or wanted.intersection(g.weights)]
         done = set(filter(self._resumed, groups))
         if len(done) == len(groups):
             return
@@ -79,7 +67,7 @@ class Refiner:
         if not observer.has_data:
             observations = ((group, [None] * group.experts) for group in groups if group not in done)
         elif self._method.gptq:
-            observations = observer.sequential_stats(groups, self._results.settled, cursor, self._method.gradients)
+            observations = observer.sequential_stats(groups, self.results.settled, cursor, self._method.gradients)
         else:
             observations = observer.float_stats(groups, full=False, cursor=cursor)
         for group, stats in observations:
@@ -95,7 +83,7 @@ class Refiner:
         schemes = [self._schemes[weight] for weight in group.weights]
         # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
         with nullcontext() if self._method.gptq else one_blas_thread():
-            read = read_group(self._target, group, seen, self._results.rotated.get(group))
+            read = read_group(self._target, group, seen, self.results.rotated.get(group))
             if self._heads.issuperset(group.weights) and not self._gains_much(read, schemes, seen[0]):
                 return
             engine = self._resources.engine
@@ -107,16 +95,16 @@ class Refiner:
             return False
         rows = [trial_rows(own[0].rows).astype(np.float32) for own in head.blocks]
         method = replace(self._method, balance=self._method.balance and head.group.rescalable)
-        careful = trial_error(self._resources.engine, rows, schemes, stats, deepcopy(head.hessians[0]), method)
-        plain = trial_error(self._resources.engine, rows, schemes, stats, None, Method())
-        return careful < WORTH_A_HEAD * plain
+        careful = LayerSolver(self._resources.engine, method, stats, deepcopy(head.hessians[0]))
+        plain = LayerSolver(self._resources.engine, Method(), stats, None)
+        return careful.trial_error(rows, schemes) < WORTH_A_HEAD * plain.trial_error(rows, schemes)
 
     def _finish(self, prepared: PreparedGroup, results: list[list[Rounded]]) -> None:
-        self._results.finish(prepared, results)
+        self.results.finish(prepared, results)
         self._count_as_done(prepared.group)
 
     def _resumed(self, group: SharedInput) -> bool:
-        if resumed := self._results.resume(group):
+        if resumed := self.results.resume(group):
             self._count_as_done(group)
         return resumed
 

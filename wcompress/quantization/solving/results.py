@@ -1,7 +1,6 @@
 """Enters what refining has found. It is the only writer of the solution and of the journal's entries."""
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from ...algorithms.stats import Matrix
 from ...core.solution import ResidualStream, SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
-from ...primitives.errors import WcompressWarning
+from ...primitives.errors import warn
 from ..calibration.matrices import as_rows
 from ..calibration.observer import Settled
 from .journal import Entry, Journal, Note
@@ -67,7 +66,7 @@ class Results:
         """Of the weights that the data served poorly."""
         for problem, names in self._problems.items():
             if names and (of_few_tokens or problem != STARVED):
-                warnings.warn(f"{len(names)} weights {problem} (first: {names[0]}).", WcompressWarning, stacklevel=2)
+                warn(f"{len(names)} weights {problem} (first: {names[0]}).")
 
     def _enter(self, group: SharedInput, entry: Entry) -> None:
         if entry.factors is not None:

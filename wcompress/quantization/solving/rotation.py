@@ -1,15 +1,15 @@
 """Whether rotating a model's residual stream pays."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
-from ...algorithms.layer import hessian_of, trial_error
+from ...algorithms.layer import LayerSolver, hessian_of
 from ...algorithms.rotation import Rotated, random_reflection
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
-from ...core.weight import WeightInfo
+from ...core.weight import Schemes, WeightInfo
 from ...primitives.formats import Scheme
 from ...system.terminal import activity
 from ..calibration.matrices import matrix_of
@@ -37,7 +37,7 @@ def rotated_streams(job: Job, weights: Collection[WeightInfo]) -> list[ResidualS
     return [stream for each in observers if each.part in parts and (stream := each.stream())]
 
 
-def rotation_pays(job: Job, observer: Observer, schemes: Mapping[WeightInfo, Scheme]) -> bool:
+def rotation_pays(job: Job, observer: Observer, schemes: Schemes) -> bool:
     """Whether the graph allows one that is small enough, and a trial on a few blocks finds no clear harm."""
     stream = observer.stream() if observer.has_data else None
     room = ROTATION_ROOM * sum(weight.bytes_as(scheme) for weight, scheme in schemes.items())
@@ -49,7 +49,9 @@ def rotation_pays(job: Job, observer: Observer, schemes: Mapping[WeightInfo, Sch
     rotated, harms = rotated_groups(stream), []
 
     def error(weights: list[Matrix], own: list[Scheme], stats: Stats) -> float:
-        return trial_error(job.resources.engine, weights, own, stats, hessian_of(stats), job.strategy.method)
+        return LayerSolver(job.resources.engine, job.strategy.method, stats, hessian_of(stats)).trial_error(
+            weights, own
+        )
 
     with activity("Trying rotation"):
         for group, (stats,) in observer.float_stats(groups, full=True, most_tokens=_TOKENS):

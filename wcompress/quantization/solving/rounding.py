@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.gptq import Hessian
-from ...algorithms.layer import Method, Rounded, round_weight
+from ...algorithms.layer import LayerSolver, Method, Rounded
 from ...algorithms.rotation import Rotated
 from ...algorithms.sensitivity import row_blocks
 from ...algorithms.stats import Matrix, Stats
@@ -54,7 +54,7 @@ class Rounding:
         rows = slice(*(len(self.rows) * edge // self.pieces for edge in (piece, piece + 1)))
         weight = self.rows[rows] if self.rotated is None else self.rotated.weight(self.rows, rows)
         stats = self.stats and self.stats.of_weight(0, rows)
-        return round_weight(engine, weight, self.scheme, self.factors, stats, self.hessian, self.method)
+        return LayerSolver(engine, self.method, stats, self.hessian).round(weight, self.scheme, self.factors)
 
 
 def assembled(weight: WeightInfo, pieces: Sequence[Quantized]) -> Quantized:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...algorithms.gptq import Hessian
-from ...algorithms.layer import Method, choose_factors, fitted_scheme, hessian_of
+from ...algorithms.layer import LayerSolver, Method, fitted_scheme, hessian_of
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import SharedInput
@@ -75,7 +75,8 @@ def rounding_tasks(
     factors = None
     if group.rescalable and method.balance:
         largest = 0.0 if rotated else max(map(peaks.of, group.weights, blocks))
-        factors = choose_factors(engine, samples, schemes, stats[0], hessians[0], method, group.foldable, largest)
+        solver = LayerSolver(engine, method, stats[0], hessians[0])
+        factors = solver.factors(samples, schemes, is_free=group.foldable, peak=largest)
     if hessians[0] is not None and factors is not None:
         hessians[0].balance(factors)
     stats = [each and replace(each, hessian=None) for each in stats]

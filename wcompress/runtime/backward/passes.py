@@ -20,10 +20,9 @@ from ...data.media import Feeds
 from ...ir.nodes import key_of
 from ...resources.spill import Activations, Spill
 from ..reuse import CompileCache
-from ..runner import inputs_of
+from ..runner import Function, inputs_of
 from ..segments import Live, Segment
 from ..sequential import Sequential
-from ..staged import Function
 from .chain import gradients_of
 from .cuts import Cuts, Probe, cuts_of
 from .expressions import Tensor

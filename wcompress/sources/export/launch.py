@@ -6,12 +6,11 @@ exporter's many warnings stay off the user's screen.
 
 import json
 import shutil
-import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...primitives.errors import WcompressError, WcompressWarning
+from ...primitives.errors import WcompressError, warn
 from ...system.children import child_process
 from ..jobs import Outcome, outcome_of
 from ..request import SourceRequest
@@ -46,7 +45,7 @@ def export_model(source: str, label: str, output: Path, request: SourceRequest, 
     if outcome.failure:
         raise WcompressError(f"Cannot export {label}: {outcome.failure}")
     for note in outcome.notes:
-        warnings.warn(note, WcompressWarning, stacklevel=2)
+        warn(note)
 
 
 def _need_in(outcome: Outcome) -> list[str]:

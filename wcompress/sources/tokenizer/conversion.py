@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +14,7 @@ from ...ir.companions import TOKENIZER_IR
 from ...ir.kinds import Kind, architecture_in, kind_of
 from ...ir.loader_files import parts_of_a_pipeline, read_by_loaders
 from ...ir.token_table import rows_of_the_token_table
-from ...primitives.errors import WcompressError, WcompressWarning
+from ...primitives.errors import WcompressError, warn
 from ...system.children import child_process
 from ...system.leftovers import temporary_folder
 from ...system.pinned import patiently
@@ -95,7 +94,7 @@ class TokenizerConversion(ExitStack):
             for refusal in filter(None, (each.refusal for each in self._findings)):
                 raise WcompressError(refusal)
             for message in (message for each in self._findings for message in each.warnings):
-                warnings.warn(message, WcompressWarning, stacklevel=2)
+                warn(message)
         return self._findings
 
     def add_to(self, output: Path) -> list[str]:
