@@ -70,6 +70,7 @@ nav:
       - Outputs: outputs.md
       - Formats: formats.md
       - Effort and calibration: effort.md
+      - Methods: methods.md
       - The backward pass: backward.md
       - Size and quality: allocation.md
       - Plans and rules: plans.md

@@ -7,7 +7,7 @@ import numpy as np
 from .stats import Matrix, Stats
 
 # The powers of an input's importance and of its weights' energy. A quarter of each would be best if a group's scale
-# did not follow its largest value.
+# did not follow its largest value. The milder ones are for decoders: they raise t5-small's error by a fifth.
 _FULL_POWERS, _MILD_POWERS, _GPTQ_POWERS = (0.25, 0.25), (0.15, 0.25), (0.1, 0.35)
 _BLIND_POWER = 0.375  # with no data, the weights' own spread is a guess at importance too
 _WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16

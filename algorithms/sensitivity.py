@@ -64,7 +64,7 @@ class TokenWeights:
     """How much the tokens at each of a sequence's first places count, by the size of their gradients.
 
     They are attention sinks, whose errors reach every later token. The other tokens differ too, but telling them apart
-    takes a backward pass over all the data.
+    takes a backward pass over all the data, and gains no more.
     """
 
     def __init__(self) -> None:

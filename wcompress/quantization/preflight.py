@@ -16,7 +16,7 @@ from .strategy import samples_text
 _MIN_MAX_FOR_A_VALUE, _SEARCH_FOR_A_VALUE, _GPTQ_FOR_A_VALUE = 3e-9, 2.2e-8, 2.9e-6
 _RUNNING_FOR_A_WEIGHT = 0.02  # which more cores do not shorten
 _GPTQ_WITHOUT_TOKENS = 0.3  # the share of its time that does not grow with the data
-_BUDGET_TIMES = 2.4
+_BUDGET_TIMES = 2.2
 
 
 def with_memory_checked(job: Job, compares_for: str | None = None, solves: bool = True) -> Job:
