@@ -62,10 +62,10 @@ def test_under_gptq_a_loud_direction_that_the_inputs_share_does_not_lead_balanci
 
 def test_a_balanced_hessian_is_that_of_the_balanced_inputs():
     hessian, factors, wanted = hessian_of(stats_of(activations(2048))), np.exp(gaussian(128)), gaussian(128, 5)
-    hessian = hessian.matrix.take(back := np.argsort(hessian.order), 0).take(back, 1) / np.outer(factors, factors)
+    balanced = hessian.matrix.take(back := np.argsort(hessian.order), 0).take(back, 1) / np.outer(factors, factors)
     hessian.balance(factors)
-    assert relative_error(hessian.by_input, hessian) < 1e-6
-    assert relative_error(hessian.solve(hessian @ wanted), wanted) < 1e-2
+    assert relative_error(hessian.by_input, balanced) < 1e-6
+    assert relative_error(hessian.solve(balanced @ wanted), wanted) < 1e-2
 
 
 @pytest.mark.parametrize("group_size", [None, 8, 32])
