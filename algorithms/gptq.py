@@ -115,8 +115,8 @@ def _factored_from_the_end(matrix: Matrix) -> Matrix:
     return lower
 
 
-def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid) -> tuple[Grid, Matrix]:
-    """The grid with its scales refitted, and the levels less their zero points as `[groups, group size, outputs]`."""
+def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid, *, descends: bool) -> tuple[Grid, Matrix]:
+    """The grid, whose scales descent refits, and the levels less their zero points as `[groups, group size, outputs]`."""
     order, back = hessian.order, np.argsort(hessian.order)
     wanted, groups = weights[order], order // (len(order) // len(grid.scale))
     steps, errors = np.empty_like(wanted), np.zeros_like(wanted)
@@ -142,8 +142,9 @@ def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid) -> tuple
     for block in blocks:
         feedback = hessian.feedback[block]
         sweep(block, feedback[:, block], feedback[:, : block.start] @ errors[: block.start])
-    descend()
-    if grid.format.scale_type == "f16":  # the others are too coarse
+    if descends:
+        descend()
+    if descends and grid.format.scale_type == "f16":  # the others are too coarse
         _refit(grid, back.reshape(len(grid.scale), -1), hessian.matrix, steps, errors)
         descend()
     return grid, steps[back].reshape(len(grid.scale), -1, steps.shape[1])

@@ -38,10 +38,15 @@ class Method:
     adapter_rank: int = 0
     gradients: bool = False  # GPTQ goes by what a backward pass says of each layer's outputs
     balances_fully: bool = False  # how to balance, if at all
+    is_brief: bool = False  # GPTQ, if at all, is one sweep on the float model's inputs: no correction and no descent
 
     @property
     def is_plain(self) -> bool:
         return not (self.search or self.balance or self.gptq or self.rotate or self.adapter_rank)
+
+    @property
+    def is_thorough(self) -> bool:
+        return self.gptq and not self.is_brief
 
 
 @dataclass(frozen=True)
@@ -158,7 +163,8 @@ class LayerSolver:
         importance = relative(hessian.importance) if searches else None
 
         def rounded(some: Matrix) -> tuple[Grid, Matrix]:
-            return gptq(engine, transposed(some), hessian, Grid.of(nearest(engine, some, scheme, importance)))
+            grid = Grid.of(nearest(engine, some, scheme, importance))
+            return gptq(engine, transposed(some), hessian, grid, descends=not self.method.is_brief)
 
         grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
         return Rounded(grid.packed(steps), ("search",) * searches + used + ("gradients",) * (across is not None))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.matmul import add_square
+from ..primitives.matmul import Summing, TokenSums
 
 _Matrix = NDArray[np.float32]
 
@@ -101,13 +101,13 @@ class OutputMoment:
         sizes = [rows] if is_whole else [block.stop - block.start for block in row_blocks(rows)]
         return cls([np.zeros((size, size), np.float32) for size in sizes])
 
-    def add(self, gradients: _Matrix) -> None:
+    def add(self, gradients: _Matrix, summing: Summing = TokenSums) -> None:
         sizes = np.einsum("tn,tn->t", gradients, gradients)
         if not 0 < (limit := _LOUDEST * float(sizes.mean())) < math.inf:
             return
         gradients = gradients * np.sqrt(limit / np.maximum(sizes, limit))[:, None]
         for block, (start, stop) in zip(self.blocks, self._ends, strict=True):
-            add_square(block, gradients[:, start:stop].T)
+            summing(gradients[:, start:stop]).add_square(block)
         self.tokens += int(np.count_nonzero(sizes))
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.matmul import Packed, add_square, product
+from ..primitives.matmul import Summing, TokenSums, product
 from .class_tokens import ClassTokens, loudness
 from .sensitivity import OutputMoment
 
@@ -68,6 +68,7 @@ class Stats:
         upstream: "Upstream | None" = None,
         lengths: NDArray[np.intp] | None = None,
         louder: Matrix | None = None,
+        summing: Summing = TokenSums,
     ) -> None:
         """Takes `[tokens, inputs]`, and holds the last few out. Where some batches have an upstream, only of those.
 
@@ -88,19 +89,19 @@ class Stats:
                 inputs, missed = inputs * louder, missed and missed.times(louder)
             fitted = inputs[:split]
             self.energy += np.einsum("tj,tj->j", fitted, fitted)
-            channels = Packed(fitted.T) if self.hessian is not None or missed else fitted.T
+            sums = summing(fitted)
             if self.hessian is not None:
-                add_square(self.hessian, channels)
+                sums.add_square(self.hessian)
             else:
                 self.total += fitted.sum(0)
             if missed and missed.stream_errors:
                 for index, values in missed.shortfalls(slice(split)).items():
                     if index not in self.drifts:
                         self.drifts[index] = np.zeros((len(self.energy), values.shape[1]), np.float32)
-                    product(channels, values.T, self.drifts[index])
+                    sums.add_product(self.drifts[index], values)
             elif missed:
                 self.cross = np.zeros((len(self.energy),) * 2, np.float32) if self.cross is None else self.cross
-                product(channels, missed.lacking[:split].T, self.cross)
+                sums.add_product(self.cross, missed.lacking[:split])
             self.held_out.add(inputs[split:], missed.shortfalls(slice(split, None)) if missed else {})
         self.tokens += split
         self.drift_tokens += split if upstream else 0

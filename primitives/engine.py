@@ -120,12 +120,17 @@ class Engine:
         """For small jobs, for which another backend would compile a kernel. It narrows no input."""
         return Engine(NativeBackend(self.threads) if instruction_sets() else NumpyBackend(), None, self.threads)
 
+    @property
+    def accelerator(self) -> str | None:
+        """The device that does the work, unless that is the CPU."""
+        return None if self.backend.device.upper() == "CPU" else self.backend.device
+
     def _with_the_host(self) -> tuple[Backend, ...]:
         return self.backend, self.on_the_host.backend, NumpyBackend()
 
     def _serving(self, fmt: Format) -> Backend:
-        is_native = fmt.table is None and isinstance(self.backend, NativeBackend)
-        return self.backend if fmt.on_every_backend or is_native else NumpyBackend()
+        """The native kernel has no tables, which NumPy rounds on the same device."""
+        return NumpyBackend() if fmt.table is not None and isinstance(self.backend, NativeBackend) else self.backend
 
     def _run(self, primitive: Primitive, weight: Array, layout: Layout, given: Given | None, out: Array) -> Job:
         backend, fmt = self._serving(primitive.format), primitive.format
@@ -133,7 +138,7 @@ class Engine:
         values = self._narrowed(backend.arrays.adopt(weight))
         groups = backend.arrays.dense(values.reshape(layout.grouped_shape), order).reshape(shape)
         if fmt.learned and given is None and layout.count:
-            primitive = replace(primitive, format=learn_table(fmt, groups))
+            primitive = replace(primitive, format=learn_table(fmt, NUMPY.adopt(groups)))
         scale_shape = (shape[0], 1, shape[2])
         if given is None:
             scale = backend.output("scale", scale_shape, "float32")

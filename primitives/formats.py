@@ -95,11 +95,6 @@ class Format:
     def is_int8(self) -> bool:
         return self.bits == 8 and self.table is None
 
-    @property
-    def on_every_backend(self) -> bool:
-        """The narrower integers are on the native kernel too. All else is rounded by NumPy."""
-        return self.bits >= 4 and self.table is None
-
     def packed_bytes(self, count: int) -> int:
         return -(-count // 8) * self.bits if self.split_planes else -(-count * self.bits // 8)
 

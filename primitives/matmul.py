@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -154,3 +154,23 @@ def _runs(count: int, about: float) -> list[slice]:
     """Of much the same length, each starting on a panel."""
     step = math.ceil(count / math.ceil(count / about) / _PANEL) * _PANEL if count else 1
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+class TokenSums:
+    """Sums over `[tokens, channels]`, of each token's products with itself or with what goes with it."""
+
+    def __init__(self, tokens: Floats) -> None:
+        self._tokens = tokens
+
+    @cached_property
+    def _channels(self) -> Packed:
+        return Packed(self._tokens.T)
+
+    def add_square(self, total: Floats) -> None:
+        add_square(total, self._channels)
+
+    def add_product(self, total: Floats, others: Floats) -> None:
+        product(self._channels, others.T, total)
+
+
+Summing = Callable[[Floats], TokenSums]

@@ -11,27 +11,25 @@ Floats = NDArray[np.float32]
 
 F16_LEAST, F16_MOST = 2.0**-24, 65504.0  # the runtime widens every scale to f16
 _SIGNIFICANT_BITS = {"f8e4m3": 4, "f8e8m0": 1}
-_F16_BITS = 11
+F16_BITS = 11
 _E4M3_MOST = 448.0
 
 
 def scale_bits(fmt: Format) -> int:
     """The significant bits of a stored scale."""
-    return _SIGNIFICANT_BITS.get(fmt.scale_type, _F16_BITS)
+    return _SIGNIFICANT_BITS.get(fmt.scale_type, F16_BITS)
 
 
 def largest_scale(fmt: Format) -> float:
     return 2.0**15 if fmt.scale_type in _SIGNIFICANT_BITS else F16_MOST
 
 
-def nearest_stored(scale: Floats, fmt: Format, upward: bool = False) -> Floats:
-    """The nearest scales that the format can store, or with `upward` the next power of two. None is zero."""
+def nearest_stored(scale: Floats, fmt: Format) -> Floats:
+    """The nearest scales that the format can store. None is zero."""
     size = np.clip(np.abs(scale), F16_LEAST, F16_MOST)
     if bits := _SIGNIFICANT_BITS.get(fmt.scale_type):
         fraction, exponent = np.frexp(size)
-        size = np.minimum(
-            np.ldexp((np.ceil if upward else np.rint)(fraction * 2**bits), exponent - bits), largest_scale(fmt)
-        )
+        size = np.minimum(np.ldexp(np.rint(fraction * 2**bits), exponent - bits), largest_scale(fmt))
     return np.copysign(size.astype(np.float16).astype(np.float32), scale)
 
 

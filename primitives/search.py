@@ -34,8 +34,6 @@ class SearchOps(Ops, Protocol):
         """The "min", "max" or "sum" along an axis, which is kept."""
 
     def between(self, x: Value, low: Value, high: Value) -> Value: ...
-    def level(self, steps: Value, fmt: Format) -> Value: ...
-    def code(self, steps: Value, fmt: Format) -> Value: ...
 
     def constant(self, values: Floats) -> Value: ...
 
@@ -78,7 +76,8 @@ def _product(ops: SearchOps, x: Value, y: Value) -> Value:
 def _storable(ops: SearchOps, size: Value, fmt: Format) -> Value:
     size = ops.clamp(size, F16_LEAST, largest_scale(fmt))
     shifted = _product(ops, size, splitter_of(fmt))
-    return ops.round((shifted - (shifted - size)) * (1 / F16_LEAST)) * F16_LEAST
+    excess = ops.clamp(shifted - size, -_HUGE, _HUGE)  # a GPU's compiler may otherwise cancel it
+    return ops.round((shifted - excess) * (1 / F16_LEAST)) * F16_LEAST
 
 
 def _nearest(ops: SearchOps, steps: Value, zero_point: Value | None, fmt: Format) -> Value:

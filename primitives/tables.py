@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arithmetic import EPSILON, Primitive
 from .errors import WcompressError
 from .formats import STORED_TYPES, Format, Table
-from .scales import F16_MOST, Floats, nearest_stored
+from .scales import Floats
 
 _LEARNING_VALUES = 1 << 17
 _LLOYD_STEPS = 30
@@ -51,22 +50,6 @@ def levels_of(fmt: Format) -> Levels:
     if not fmt.table:
         raise WcompressError(f"The mode {fmt.name} needs a table. Give it as advanced_parameters.codebook.")
     return _levels(fmt.table)
-
-
-def fit_table(groups: Floats, fmt: Format) -> Floats:
-    """The stored scale that puts each group's largest magnitude on the outermost level."""
-    scale = np.maximum(np.abs(groups).max(1, keepdims=True) / np.float32(fmt.steps), np.float32(EPSILON))
-    # One that f16 cannot hold is left for the caller to notice.
-    return np.where(scale > F16_MOST, scale, nearest_stored(scale, fmt, upward=fmt.scale_type == "f8e8m0"))
-
-
-def apply_table(primitive: Primitive, groups: Floats, scale: Floats) -> tuple[NDArray[Any], Floats, None]:
-    """As `arithmetic.apply`."""
-    levels = levels_of(primitive.format)
-    if primitive.fits_scale:
-        scale = fit_table(groups, primitive.format)
-    index = levels.index(groups * (1 / scale) if primitive.invert_scale else groups / scale)
-    return levels.values.take(index) * scale if primitive.decompresses else levels.codes.take(index), scale, None
 
 
 def with_table(fmt: Format, values: NDArray[Any]) -> Format:

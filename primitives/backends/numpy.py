@@ -9,7 +9,7 @@ from ..arithmetic import Value, apply
 from ..formats import Format
 from ..search import Found, Search, in_tiles, search
 from ..sweep import Sweep, sweep_in_numpy
-from ..tables import apply_table, levels_of
+from ..tables import levels_of
 from .base import Backend, Job, tile_shape
 
 _SEARCHED_VALUES = 1 << 13  # at a time, so that all their candidates stay in the cache
@@ -36,6 +36,13 @@ class NumpyOps:
 
     def divide(self, x: Value, y: Value) -> Value:
         return x / y
+
+    def binade(self, x: Value) -> tuple[Value, Value]:
+        power = np.ldexp(np.float32(0.5), np.frexp(x)[1])
+        return power, 1 / power
+
+    def outermost(self, fmt: Format) -> Value:
+        return np.abs(levels_of(fmt).values).max()
 
     def across(self, reduce: str, x: Value, axis: int) -> Value:
         return getattr(x, reduce)(axis=axis, keepdims=True)
@@ -75,10 +82,7 @@ class NumpyBackend(Backend):
                 return False
             with np.errstate(all="ignore"):  # a quotient that overflows is clamped
                 groups = tile.groups.astype(np.float32, copy=False)
-                if job.primitive.format.table is None:
-                    tile.store(*apply(NumpyOps(), job.primitive, groups, tile.scale, tile.zero_point))
-                else:
-                    tile.store(*apply_table(job.primitive, groups, tile.scale))
+                tile.store(*apply(NumpyOps(), job.primitive, groups, tile.scale, tile.zero_point))
         return True
 
     def search(self, job: Search) -> Found:

@@ -16,7 +16,7 @@ from wcompress.primitives.formats import FORMATS, Format
 from wcompress.primitives.layout import Layout
 from wcompress.primitives.sweep import Sweep
 
-MODES = [name for name, fmt in FORMATS.items() if fmt.on_every_backend]
+MODES = [name for name, fmt in FORMATS.items() if fmt.bits >= 4 and fmt.table is None]
 NARROW = [name for name, fmt in FORMATS.items() if fmt.bits < 4]
 DTYPES = ["float32", "float16", "bfloat16"]
 KINDS = ["gaussian", "ties", "denormal", "extreme", "one_signed", "constant", "any_bits", "zeros"]

@@ -41,7 +41,7 @@ from .test_calibration import batches
 pytestmark = [pytest.mark.runtime, pytest.mark.filterwarnings("ignore:The CPU expands")]
 
 CODEBOOK = np.float32([-8, -5, -3, -2, -1, 0, 1, 2, 3, 5, 8])
-NEWER = [name for name, fmt in FORMATS.items() if not fmt.on_every_backend]
+NEWER = [name for name, fmt in FORMATS.items() if fmt.bits < 4 or fmt.table is not None]
 VALUES = np.random.default_rng(0).standard_t(6, (64, 128)).astype(np.float32) / 20
 
 

@@ -1,6 +1,6 @@
 """`compress_weights`, its dry run, and the sweep over sizes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypeVar, Unpack
 
@@ -35,7 +35,7 @@ def compress_weights(
     effort: str | None = None,
     rules: Iterable[Rule] | None = None,
     plan: PlanSource = None,
-    for_device: str | None = None,
+    for_device: str | Sequence[str] | None = None,
     dq_group_size: int | None = None,
     quantization_config: Any = None,
     on_report: Callable[[Report], object] | None = None,
@@ -72,7 +72,7 @@ def compress_weights(
             model, balances channels and searches the scales. "best" adds GPTQ and rotation.
         rules: `Rule`s that set the mode and group size of chosen weights.
         plan: A `Plan`, or the path of a saved one, to replay.
-        for_device: "cpu", "gpu" or "npu": where the result will run.
+        for_device: "cpu", "gpu" or "npu": where the result will run. For several, give a list or "cpu,gpu,npu".
         dq_group_size: The group size in which the runtime is to quantize activations; 0 for not at all.
         quantization_config: optimum's `OVWeightQuantizationConfig`, in place of the arguments that it holds.
         on_report: Receives the `Report`. By default its summary is shown if there is a terminal.

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..archive.naming import names_archive
 from ..archive.packing import check_archive_output
+from ..core.hardware import hardware_for
 from ..core.plan_file import check_plan_output
 from ..data.request import DataRequest
 from ..ir.destination import Destination
@@ -93,8 +94,8 @@ class OutputRequest:
 
     @property
     def device(self) -> str:
-        """That the result is to run on, as OpenVINO names it."""
-        return str(self.spoken.options.get("for_device") or "cpu").strip().upper()
+        """That the result is to run on, as OpenVINO names it. Of several, it is the one that most machines have."""
+        return hardware_for(self.spoken.options.get("for_device")).devices[0].name.upper()
 
     @property
     def private(self) -> list[Path]:

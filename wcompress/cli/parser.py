@@ -88,7 +88,13 @@ def _compress(parser: ArgumentParser) -> None:
         metavar="MODE",
         help="for the rest: an 8-bit mode, or none",
     )
-    what.add_argument("--for", dest="for_device", metavar="DEVICE", help="cpu, gpu or npu: where the result will run")
+    what.add_argument(
+        "--for",
+        dest="for_device",
+        action="append",
+        metavar="DEVICE",
+        help="where the result will run: cpu, gpu, npu, or several, as in cpu,gpu",
+    )
     what.add_argument(
         "--rule",
         action="append",

@@ -1,9 +1,11 @@
 """What each kind of device runs well. docs/devices.md gives the sources."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ..primitives.errors import one_of
 from ..primitives.formats import Format, Scheme
 from .weight import PER_CHANNEL, Role, WeightInfo
 
@@ -24,8 +26,15 @@ class Hardware:
     ungrouped: tuple[str, ...] = ()  # formats that it takes per channel only
     most_grouped_values: float = math.inf  # a larger model is to be per channel
     repeats_blocks: bool = False  # it compiles blocks that are alike only once
+    several: tuple["Hardware", ...] = ()  # if the model is to suit them all
+
+    @property
+    def devices(self) -> tuple["Hardware", ...]:
+        return self.several or (self,)
 
     def for_model_of(self, values: int) -> "Hardware":
+        if self.several:
+            return _suiting_all([each.for_model_of(values) for each in self.several])
         return (
             replace(self, group_sizes=(PER_CHANNEL,), candidate_sizes=()) if values > self.most_grouped_values else self
         )
@@ -48,6 +57,8 @@ class Hardware:
         return self.powers_of_two_only and is_grouped and (size or 1).bit_count() > 1
 
     def objection(self, scheme: Scheme, role: Role) -> str | None:
+        if self.several:
+            return " ".join(filter(None, (each.objection(scheme, role) for each in self.several))) or None
         device, fmt, size = f"The {self.name.upper()}", scheme.format, scheme.group_size
         if self.symmetric_only and not fmt.symmetric:
             return f"{device} cannot run {fmt.name}. Use a symmetric mode."
@@ -94,3 +105,24 @@ NPU = Hardware(
     repeats_blocks=True,
 )
 HARDWARE = {hardware.name: hardware for hardware in (CPU, GPU, NPU)}
+
+
+def hardware_for(devices: str | Iterable[str] | None) -> Hardware:
+    """For one name, or for several in a list or with commas between them."""
+    if devices is None:
+        return CPU
+    text = ",".join(map(str, devices)) if isinstance(devices, list | tuple | set) else str(devices)
+    names = {one_of(name, HARDWARE, "`for_device`") for name in re.findall(r"[^\s,;]+", text) or [text]}
+    chosen = [each for name, each in HARDWARE.items() if name in names]
+    return _suiting_all(chosen) if chosen[1:] else chosen[0]
+
+
+def _suiting_all(devices: Sequence[Hardware]) -> Hardware:
+    """The last is the strictest, so it gives the defaults."""
+    return replace(
+        devices[-1],
+        name=",".join(each.name for each in devices),
+        multiplies=tuple(kind for kind in devices[0].multiplies if all(kind in each.multiplies for each in devices)),
+        powers_of_two_only=any(each.powers_of_two_only for each in devices),
+        several=tuple(devices),
+    )

@@ -25,6 +25,10 @@ class Facts:
     judged_tokens: int = 1024  # whose logits can be held at once
     is_graph: bool = True  # and no Torch module
     rounds_below_8_bits: bool = True
+    is_coarse: bool = False  # most of the values that are rounded have few bits, and a scale that spans very many
+    learns_tables: bool = False
+    accelerator: str | None = None  # that is to do the work
+    runs_on_accelerator: bool = False  # the model too, and not only the rounding
     traits: Traits = field(default_factory=Traits)
     data: Kind | None = None
     items: int = 0  # of the dataset, counted only as far as matters

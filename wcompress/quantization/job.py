@@ -20,7 +20,7 @@ from .planner import IGNORED, Choices, Draft, draft_choices
 from .request.compression import CompressionRequest
 from .request.recipe import Recipe
 from .rounded import keeps_codes
-from .strategy import Strategy, choose_strategy, may_run_model
+from .strategy import Strategy, choose_strategy, is_coarse, may_run_model
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,17 @@ def prepare(target: Target, request: CompressionRequest, resources: Resources) -
     draft = draft_choices(target, recipe, request.stored)
     free = {weight for weight in draft.free if request.allocates or not weight.is_compressed}
     weights = [weight for weight, choice in draft.choices.items() if choice.scheme or weight in free]
+    rounded, engine = to_round(target, draft.choices), resources.engine
     facts = Facts(
         values=sum(weight.count for weight in target.weights),
         inputs=sum(weight.reduction for weight in target.weights),
         judged_tokens=estimates.most_judged_tokens(target.weights),
         is_graph=target.kind == "graph",
-        rounds_below_8_bits=any(not each.format.is_int8 for each in to_round(target, draft.choices).values()),
+        rounds_below_8_bits=any(not each.format.is_int8 for each in rounded.values()),
+        is_coarse=is_coarse(rounded),
+        learns_tables=recipe.format.learned,
+        accelerator=engine.accelerator,
+        runs_on_accelerator=(engine.backend.name == "openvino") == (target.kind == "graph"),
     )
     data: Data | None = None
     groups: list[SharedInput] = []
@@ -65,7 +70,7 @@ def prepare(target: Target, request: CompressionRequest, resources: Resources) -
         facts, data = _with_data(target, request, facts)
         facts = replace(
             facts,
-            gptq_bytes=estimates.for_refining(weights, groups, Method(gptq=True), resources.engine.threads).size,
+            gptq_bytes=estimates.for_refining(weights, groups, Method(gptq=True), engine.threads).size,
             backward_bytes=estimates.for_gradients(weights, groups).size,
             sampling_bytes=estimates.for_sampling(weights).size,
         )

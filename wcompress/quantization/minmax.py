@@ -64,6 +64,8 @@ class MinMax:
         return 1
 
     def solve(self, engine: Engine, piece: int) -> _Result:
+        if not self.keeps and engine.accelerator and engine.backend.arrays is NUMPY:  # it is not worth the crossing
+            engine = replace(engine.on_the_host, input_dtype=engine.input_dtype)
         weight = (np.concatenate(self.slabs) if self.slabs[1:] else self.slabs[0]).reshape(self.layout.shape)
         try:
             quantized = self._compressed(engine, weight)

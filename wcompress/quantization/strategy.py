@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..algorithms.layer import Method
 from ..core.options import SensitivityMetric
+from ..core.weight import Schemes
 from ..data.dataset import HELD_OUT_EVERY
 from ..system.terminal import size_text
 from .facts import Facts
@@ -18,6 +19,9 @@ Allocation = Literal["budget", "ratio", "spread"]
 
 # Models that are not decoders gain little from balancing and the search. Up to this size, GPTQ is cheap enough.
 _MOST_GPTQ_VALUES, _GPTQ_ITEMS = 400_000_000, 64
+# With a scale for more values than this, as NPUs like it, the search alone leaves several times the usual loss. A
+# rotation and one sweep of GPTQ on few tokens win most of that back. Correction and descent would add only a tenth.
+_MOST_FINE_GROUP, _BRIEF_GPTQ_TOKENS, _BRIEF_GPTQ_LENGTH = 256, 2048, 128
 # Of a decoder. On larger ones the default has always won by far, and the proof would take as long as the rest.
 _MOST_PROVEN_VALUES = 50_000_000
 # In a larger model with no outlier, GPTQ's gain is several times the noise of so few tokens.
@@ -89,8 +93,8 @@ class Strategy:
                 attempt = replace(attempt, method=method, rotated_parts=())
 
     def checks_output(self, has_outlier: bool) -> bool:
-        """The check is cheap beside GPTQ, and not beside the other steps."""
-        return has_outlier or self.method.gptq or self.always_proves
+        """The check is cheap beside the whole of GPTQ, and not beside the other steps."""
+        return has_outlier or self.method.is_thorough or self.always_proves
 
     def checked_tokens(self, values: int, has_outlier: bool) -> float:
         is_clear = values > _CLEAR_GAIN_VALUES and not (has_outlier or self.always_proves)
@@ -107,6 +111,12 @@ def cache_may_be_bytes(cache_kl: float | None, weights_kl: float = 0, max_kl: fl
     if cache_kl is None or weights_kl + cache_kl > max_kl:
         return False
     return cache_kl <= max(_MOST_CACHE_KL, _MOST_CACHE_SHARE * weights_kl)
+
+
+def is_coarse(schemes: Schemes) -> bool:
+    narrow = [(weight, scheme) for weight, scheme in schemes.items() if scheme.format.bits < 8]
+    coarse = sum(weight.count for weight, each in narrow if (each.group_size or weight.reduction) > _MOST_FINE_GROUP)
+    return 2 * coarse > sum(weight.count for weight, _ in narrow)
 
 
 def effort_for(request: CompressionRequest, rounds_below_8_bits: bool) -> str:
@@ -137,13 +147,17 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
             f"No gradients are used. The backward pass needs about {size_text(facts.backward_bytes)} of memory."
         )
     calibration = DataSize(
-        thorough=method.gptq,
+        thorough=method.is_thorough,
         mixes=effort == "best",
         samples=request.data.samples,
         tokens=request.data.tokens,
         items=_GPTQ_ITEMS if adapts and method.gptq else DataSize.items,
         allocates=request.allocates,
     )
+    if method.gptq and not method.is_thorough and facts.data in (None, "text"):
+        length = calibration.tokens or _BRIEF_GPTQ_LENGTH
+        count = calibration.samples or max(1, _BRIEF_GPTQ_TOKENS // length)
+        calibration = replace(calibration, samples=count, tokens=length)
     unmixed = replace(calibration, mixes=False)
     if facts.sampling_bytes > memory and samples_text(facts, calibration) and not samples_text(facts, unmixed):
         calibration = unmixed
@@ -151,7 +165,9 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
         notes.append(f"Calibration uses the dataset alone: adding the model's own text needs {needed} of memory.")
     holds_out = _holds_out(request, facts, method)
     unmeasured = _why_unmeasured(request, facts, effort, holds_out)
-    is_slow = method.gptq or request.measures_kl or samples_text(facts, calibration)
+    if facts.accelerator and (left := _left_to_the_cpu(facts, method, calibration, is_measured=not unmeasured)):
+        notes.append(f"This work is done on the CPU, and not on {facts.accelerator}: {', '.join(left)}.")
+    is_slow = method.is_thorough or request.measures_kl or samples_text(facts, calibration)
     return Strategy(
         effort="fast" if NO_DATA in notes else effort,
         method=method,
@@ -183,15 +199,35 @@ def _method(
     if facts.data is None and not facts.traits.takes_tokens and adapts:
         return Method(), [NO_DATA]  # a step that lowers a weight's own error may raise the model's
     if facts.traits.is_decoder:
-        return method, []
-    method = replace(method, balances_fully=method.balance)  # milder factors have been seen to help only decoders
-    if not adapts or facts.data is None or facts.values > _MOST_GPTQ_VALUES:
+        wants_gptq = facts.is_coarse and not request.allocates and (facts.traits.reads_text or facts.data is not None)
+        with_gptq = replace(method, gptq=True, rotate=not request.method.keep_activations, is_brief=True)
+    else:
+        method = replace(method, balances_fully=method.balance)  # milder factors have been seen to help only decoders
+        wants_gptq = facts.data is not None and facts.values <= _MOST_GPTQ_VALUES
+        with_gptq = replace(method, gptq=True)
+    if not (adapts and wants_gptq):
         return method, []
     if facts.gptq_bytes > memory:
         return method, [f"{_NO_GPTQ}, since it needs about {size_text(facts.gptq_bytes)} of memory."]
     if facts.items < 2 and not facts.traits.reads_text:
         return method, [f"{_NO_GPTQ}, since it takes a second item to prove its gain on."]
-    return replace(method, gptq=True), []
+    return with_gptq, []
+
+
+def _left_to_the_cpu(facts: Facts, method: Method, calibration: DataSize, *, is_measured: bool) -> list[str]:
+    """What is too small to send, goes one step after another, or has no kernel there."""
+    runs_graph = facts.is_graph and facts.runs_on_accelerator
+    work = {
+        "running the model": not method.is_plain and not facts.runs_on_accelerator,
+        "sampling text": facts.is_graph and not method.is_plain and samples_text(facts, calibration),
+        "learning tables": facts.learns_tables,
+        "trials on a few rows": not method.is_plain,
+        "the search": method.search and (facts.learns_tables or not runs_graph),
+        "GPTQ's factors and sweeps": method.gptq,
+        "fitting adapters": method.adapter_rank,
+        "the verdict": facts.is_graph and is_measured,
+    }
+    return [name for name, is_left in work.items() if is_left]
 
 
 def _allocation(request: CompressionRequest, facts: Facts, method: Method, adapts: bool) -> Allocation | None:
@@ -201,7 +237,7 @@ def _allocation(request: CompressionRequest, facts: Facts, method: Method, adapt
     is_open = recipe.ratio == 1 and recipe.group_size is None and request.stored is None
     is_narrow_integer = recipe.format.table is None and not recipe.format.is_int8
     may_vary = is_open and is_narrow_integer and not recipe.hardware.has_guide
-    return "spread" if may_vary and adapts and method.gptq and facts.is_graph else None
+    return "spread" if may_vary and adapts and method.is_thorough and facts.is_graph else None
 
 
 def _holds_out(request: CompressionRequest, facts: Facts, method: Method) -> bool:

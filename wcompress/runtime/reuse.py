@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 
 from ..ir.deferred import materialized
 from ..ir.nodes import BODY_OWNERS, consumers, sizes_of, type_name
+from ..primitives.backends.openvino.devices import is_gpu
 from ..primitives.matmul import kernels
 from .operands import LEAST_VALUES, Value, stored_operand
+from .resident import Resident
 from .runner import Function, compiled_function
 from .segments import Live, Segment, Tensors, with_constants
 from .staged import Staged
@@ -42,6 +44,7 @@ class CompileCache:
     def __init__(self, device: str = "CPU") -> None:
         self._device, self._stages = device, device == "CPU" and kernels() is not None
         self._functions: dict[Hashable, _Compiled] = {}
+        self._residents: dict[Hashable, Resident] = {}
         self._by_stage: dict[Hashable, Function] = {}
 
     def piece_values(self, product: ov.Node) -> int:
@@ -75,6 +78,8 @@ class CompileCache:
         """
         model, fixed = materialized(model), fixed or {}
         own, form = len(model.inputs), _form_of(model) if calls < math.inf else None
+        if form is not None and is_gpu(self._device) and all(map(_fills_bytes, form.weights)):
+            return self._on_the_gpu(model, form, derive, fixed)
         found = self._compiled(model, form, derive, fixed) if form else None
         if form is None or found is None or found.values > (2 * PIECE_VALUES if calls <= FEW_BATCHES else LEAST_VALUES):
             model = with_constants(model, fixed)
@@ -87,6 +92,16 @@ class CompileCache:
             return function([*first, *(constant.get_tensor_view() for constant in constants), *rest])
 
         return with_weights
+
+    def _on_the_gpu(
+        self, model: ov.Model, form: _Form, derive: Derivation | None, fixed: Mapping[int, NDArray[Any]]
+    ) -> Function:
+        """Compiling takes seconds there, so weights are always inputs, and every compiled segment is kept."""
+        if (key := (form.key, derive, *fixed)) not in self._residents:
+            weightless = _with_inputs(model)
+            self._residents[key] = Resident(derive(weightless) if derive else weightless, self._device)
+        weights = {place: each.get_tensor_view() for place, each in enumerate(form.weights, len(model.inputs))}
+        return self._residents[key].with_inputs({**fixed, **weights})
 
     def _compiled(
         self, model: ov.Model, form: _Form, derive: Derivation | None, fixed: Mapping[int, NDArray[Any]]
@@ -158,6 +173,11 @@ def _form_of(model: ov.Model) -> _Form | None:
             nodes.append((place, str(node.type_info), own, *sources))
     order = [places[result.get_instance_id()] for result in model.get_results()]
     return _Form((*nodes, *order), weights)
+
+
+def _fills_bytes(constant: ov.Node) -> bool:
+    """A GPU takes no narrower input."""
+    return bool(constant.get_element_type().bitwidth >= 8)
 
 
 def _holds_other_codes(constant: ov.Node) -> bool:

@@ -19,7 +19,8 @@ Function = Callable[[Sequence[NDArray[Any] | ov.Tensor]], Sequence[NDArray[Any]]
 
 _OPTIONS = "runtime_options"
 _F32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-_EXACT: dict[str, dict[str, Any]] = {"CPU": {**_F32, "KV_CACHE_PRECISION": "f32"}, "GPU": {**_F32}}
+_PLAIN_ATTENTION = {"GPU_ENABLE_SDPA_OPTIMIZATION": "NO"}  # the fused kernel takes longest of all to compile
+_EXACT: dict[str, dict[str, Any]] = {"CPU": {**_F32, "KV_CACHE_PRECISION": "f32"}, "GPU": {**_F32, **_PLAIN_ATTENTION}}
 
 
 def port_name(port: ov.Output) -> str:
@@ -46,7 +47,7 @@ def compiled_request(model: ov.Model, device: str = "CPU", exact: bool = True) -
     """With `exact`, it computes in f32 and the runtime quantizes nothing, so results reflect the weights alone."""
     model = materialized(model)
     with runtime_errors(f"compile the model for {device}"):
-        settings = device_settings(device, _EXACT) if exact else _safe_defaults(device)
+        settings = exact_settings(device) if exact else _safe_defaults(device)
         return core().compile_model(model, device, settings).create_infer_request()
 
 
@@ -59,6 +60,11 @@ def compiled_function(model: ov.Model, device: str = "CPU", exact: bool = True) 
             return tuple(request.infer(list(inputs), share_inputs=True).to_tuple())
 
     return function
+
+
+def exact_settings(device: str) -> dict[str, Any]:
+    """In f32, which no activation overflows."""
+    return device_settings(device, _EXACT)
 
 
 def _safe_defaults(device: str) -> dict[str, Any]:

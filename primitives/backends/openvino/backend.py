@@ -15,7 +15,7 @@ from ..base import Backend, Job, tile_shape
 from ..cache import GRAPHS
 from .compiled import CompiledPrimitive
 from .devices import checked_device
-from .graph import GraphKey
+from .graph import GraphKey, with_any_table
 from .probe import check_against_reference
 from .search import CompiledSearch, SearchKey
 
@@ -23,7 +23,7 @@ _CPU_TILE = 1 << 19  # its f32 temporaries stay in the cache
 _CPU_THREADS = 16  # more would only queue for the GIL between tiles
 _ACCELERATOR_TILE = 1 << 21  # large enough to hide the cost of a launch
 _ACCELERATOR_THREADS = 4  # enough to overlap transfers with work
-_CPU_SEARCHED_COLUMNS, _ACCELERATOR_SEARCHED_COLUMNS = 256, 4096  # of a tile, which every candidate copies
+_CPU_SEARCHED, _ACCELERATOR_SEARCHED = (32, 256), (64, 2048)  # a tile's rows and columns, which every candidate copies
 
 _shared = threading.local()
 
@@ -55,7 +55,7 @@ class OpenVinoBackend(Backend):
         toggles = self._toggles
         dimensions = shape[:2] if shape[2] == 1 else shape
         key = GraphKey(
-            job.primitive,
+            with_any_table(job.primitive),
             "float32" if toggles.input_dtype == "float32" else dtype_name(job.groups),
             (-1,) * len(dimensions) if toggles.dynamic_compression else dimensions,
             toggles.int8_output,
@@ -73,9 +73,11 @@ class OpenVinoBackend(Backend):
     def search(self, job: Search) -> Found | None:
         if job.format.learned:  # each weight's table would need a graph of its own
             return None
-        size = job.values.shape[2]
-        groups = max(1, (_CPU_SEARCHED_COLUMNS if self.device == "CPU" else _ACCELERATOR_SEARCHED_COLUMNS) // size)
-        key = SearchKey(job.format, dtype_name(job.values), groups, size, self.device, self._threads)
+        _, groups, size = job.values.shape
+        rows, columns = _CPU_SEARCHED if self.device == "CPU" else _ACCELERATOR_SEARCHED
+        most = max(1, columns // size)
+        groups = most if self.device == "CPU" else math.ceil(groups / math.ceil(groups / most))  # with no padding
+        key = SearchKey(job.format, dtype_name(job.values), (rows, groups, size), self.device, self._threads)
         compiled = GRAPHS.get(key, lambda: CompiledSearch(key), bypass=self._toggles.recompile)
         return in_tiles(job, compiled, key.shape[:2], self._threads)
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ...packing import pack
 from ..base import Job
-from .devices import core, device_settings
-from .graph import GraphKey, build_graph
+from .devices import compile_kept, device_settings
+from .graph import GraphKey, build_graph, table_inputs
 
 _F32: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
 
@@ -18,7 +18,7 @@ _F32: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
 def compiled_for(graph: ov.Model, device: str, threads: int) -> ov.CompiledModel:
     """With one stream for each thread: whole tiles run side by side, with no barrier between a graph's nodes."""
     streams = {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-    return core().compile_model(graph, device, device_settings(device, {"CPU": _F32 | streams, "GPU": _F32}))
+    return compile_kept(graph, device, device_settings(device, {"CPU": _F32 | streams, "GPU": _F32}))
 
 
 class CompiledPrimitive:
@@ -55,6 +55,8 @@ class _Request:
             self._bind(sources)
         for index, source in enumerate(sources):
             self._feed(index, source)
+        for index, values in enumerate(table_inputs(tile.primitive), len(sources)):
+            self._request.set_input_tensor(index, ov.Tensor(values))
         self._request.infer(None, share_outputs=True)
         if fresh:
             self._outputs = [tensor.data.reshape(-1) for tensor in self._request.output_tensors]
@@ -64,7 +66,7 @@ class _Request:
         result = self._outputs[0]
         if not key.packs:
             result = result.reshape(full_rows, size, -1)[:rows, :, :columns]
-            tile.result[...] = result if key.primitive.decompresses else self._pack(result, tile)
+            tile.result[...] = self._pack(result, tile) if key.primitive.packs else result
         elif tile.result.ndim == 1:
             tile.result[...] = result.view(np.uint8)[: len(tile.result)]
             if rows * size * key.primitive.format.bits % 8:
@@ -85,7 +87,7 @@ class _Request:
 
     def _bind(self, sources: Sequence[NDArray[Any]]) -> None:
         self._tensors, self._inputs = [], []
-        for index, (port, source) in enumerate(zip(self._request.model_inputs, sources, strict=True)):
+        for index, (port, source) in enumerate(zip(self._request.model_inputs, sources, strict=False)):
             shape = source.shape[: len(self._key.shape)] if self._dynamic else tuple(port.shape)
             tensor = ov.Tensor(port.element_type, ov.Shape(shape))
             staged = tensor.data.view(source.dtype if index else self._key.dtype).reshape(*shape[:2], -1)

@@ -1,5 +1,7 @@
 """OpenVINO's devices, and settings under which they compute in plain f32."""
 
+import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -8,6 +10,7 @@ import openvino as ov
 from ...cgroups import cpu_quota
 from ...errors import WcompressError
 from ...parallel import usable_cores
+from ...toggles import cache_folder
 
 SCHEDULERS = ("AUTO", "MULTI", "HETERO")
 
@@ -40,3 +43,31 @@ def device_settings(device: str, by_kind: dict[str, dict[str, Any]]) -> dict[str
     if device.partition(":")[0] in SCHEDULERS:
         return {"DEVICE_PROPERTIES": by_kind}
     return by_kind.get(device.partition(".")[0], {})
+
+
+def is_gpu(device: str) -> bool:
+    return device.partition(".")[0] == "GPU"
+
+
+def compile_kept(graph: ov.Model, device: str, settings: dict[str, Any]) -> ov.CompiledModel:
+    """For a graph that holds no weights. A GPU takes seconds to compile one, so that is kept on disk for later runs.
+
+    Its inputs are then named by their places.
+    """
+    if not is_gpu(device):
+        return core().compile_model(graph, device, settings)
+    graph = graph.clone()
+    # Names are part of the key, and those that were not given depend on all that the process has done.
+    graph.set_friendly_name("wcompress")
+    for place, node in enumerate(graph.get_ordered_ops()):
+        node.set_friendly_name(f"node_{place}")
+        for output in node.outputs():
+            output.get_tensor().set_names(set())
+    for place, port in enumerate([*graph.inputs, *graph.outputs]):
+        port.get_tensor().add_names({str(place)})
+    folder = cache_folder() / "compiled"
+    with suppress(OSError):  # without a cache the run only takes longer
+        folder.mkdir(parents=True, exist_ok=True)
+    return core().compile_model(
+        graph, device, settings | ({"CACHE_DIR": str(folder)} if os.access(folder, os.W_OK) else {})
+    )

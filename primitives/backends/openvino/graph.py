@@ -8,8 +8,11 @@ import openvino as ov
 import openvino.opset13 as opset
 
 from ...arithmetic import Primitive, apply, fit
-from ...formats import Format
-from .ops import GraphOps, Term
+from ...formats import FORMATS, Format
+from ...scales import Floats
+from ...tables import levels_of
+from .gpu_ops import ops_for
+from .ops import GraphOps, Table, Term
 
 ELEMENT_TYPES = {"float32": ov.Type.f32, "float16": ov.Type.f16, "bfloat16": ov.Type.bf16, "uint8": ov.Type.u8}
 _PACKED_RUN = 16
@@ -28,34 +31,56 @@ class GraphKey:
 
     @property
     def packs(self) -> bool:
-        return self.int8_output and not self.primitive.decompresses
+        """Whether the codes leave it as they are stored. A GPU cannot give half bytes, so it must know its shape."""
+        fills_runs = -1 not in self.shape and math.prod(self.shape) % _PACKED_RUN == 0
+        return self.int8_output and self.primitive.packs and (self.primitive.format.bits == 8 or fills_runs)
+
+
+def with_any_table(primitive: Primitive) -> Primitive:
+    """Every weight learns a table of its own, so that is an input, and no part of the graph's key."""
+    fmt = primitive.format
+    return replace(primitive, format=replace(fmt, table=FORMATS[fmt.name].table)) if fmt.learned else primitive
+
+
+def table_inputs(primitive: Primitive) -> list[Floats]:
+    """For a `Table`, if the format learns one. Equal entries leave fewer levels, so the last is repeated."""
+    if not (fmt := primitive.format).learned:
+        return []
+    levels = levels_of(fmt)
+    missing = 0, (1 << fmt.bits) - len(levels.values)
+    entries = (levels.values if primitive.decompresses else levels.codes).astype(np.float32)
+    bounds = np.pad(levels.bounds[:-1], missing, constant_values=np.finfo(np.float32).max)
+    return [bounds, np.pad(entries, missing, "edge"), np.abs(levels.values).max(keepdims=True)]
 
 
 def build_graph(key: GraphKey) -> ov.Model:
-    """Inputs: the tile, then any given scale and zero point. Outputs: the result, then any that are fitted."""
-    primitive = key.primitive
+    """Inputs: the tile, any given scale and zero point, any table. Outputs: the result, then any that are fitted."""
+    primitive, fmt = key.primitive, key.primitive.format
     parameters = [opset.parameter(key.shape, ELEMENT_TYPES[key.dtype])]
     if not primitive.fits_scale:
         per_group = (key.shape[0], 1, *key.shape[2:])
         parameters.append(opset.parameter(per_group, ov.Type.f32))
-        if not primitive.format.symmetric:
+        if not fmt.symmetric:
             parameters.append(opset.parameter(per_group, ov.Type.u8))
+    table = [opset.parameter(values.shape, ov.Type.f32) for values in table_inputs(primitive)]
+    ops = ops_for(key.device, Table(*table) if table else None)
     groups, scale, zero_point = [*(Term(opset.convert(p, "f32")) for p in parameters), None, None][:3]
     fitted = []
     if primitive.fits_scale:
-        fitted = [term.node for term in fit(GraphOps(), groups, primitive.format) if term is not None]
+        fitted = [term.node for term in fit(ops, groups, fmt) if term is not None]
         scale, zero_point = [*(Term(opset.unsqueeze(node, 1)) for node in fitted), None][:2]
-    values, _, _ = apply(GraphOps(), replace(primitive, fits_scale=False), groups, scale, zero_point)
-    result = _packed(values, primitive.format, key.shape) if key.packs else values.node
-    return ov.Model([result, *fitted], parameters, "wcompress_primitive")
+    values, _, _ = apply(ops, replace(primitive, fits_scale=False), groups, scale, zero_point)
+    result = values.node
+    if key.packs and fmt.bits == 4:
+        result = _in_half_bytes(values, fmt)
+    elif key.int8_output and not primitive.decompresses:
+        result = opset.convert(result, "i8" if fmt.lowest else "u8")
+    return ov.Model([result, *fitted], parameters + table, "wcompress_primitive")
 
 
-def _packed(codes: Term, fmt: Format, shape: tuple[int, ...]) -> ov.Node:
-    if fmt.bits == 8 or -1 in shape or math.prod(shape) % _PACKED_RUN:
-        return opset.convert(codes.node, fmt.storage)
-    # Convert to 4 bits is a scalar loop that costs more than the rest of the graph together. A small exact
-    # MatMul, low + 16 * high, writes the same bytes.
-    if fmt.symmetric:
+def _in_half_bytes(codes: Term, fmt: Format) -> ov.Node:
+    """Convert to 4 bits is a scalar loop that costs more than the rest of the graph. A small exact MatMul is not."""
+    if fmt.lowest:
         codes = GraphOps().select(codes < 0.0, codes + 16.0, codes)
     pairs = np.kron(np.eye(_PACKED_RUN // 2), [1, 16]).astype(np.float32)
     runs = opset.reshape(codes.node, [-1, _PACKED_RUN], special_zero=False)

@@ -1,8 +1,10 @@
 """Every graph is checked against the reference before it is trusted."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import WcompressError
 from ..base import Job
@@ -30,13 +32,14 @@ def _probe(compiled: CompiledPrimitive, shape: tuple[int, int, int]) -> Job:
     fmt = primitive.format
     shape = (min(shape[0], _ROWS), shape[1], min(shape[2], _ROWS))
     values = np.random.default_rng(0).standard_normal(shape, np.float32)
-    values[1::4] = np.clip(np.rint(values[1::4] * fmt.steps) / 2, fmt.lowest, fmt.highest)
+    ends = (fmt.lowest, fmt.highest) if fmt.table is None else (-fmt.steps, fmt.steps)
+    values[1::4] = np.clip(np.rint(values[1::4] * fmt.steps) / 2, *ends)
     values[2::4] = np.abs(values[2::4])
     scale = np.ones((shape[0], 1, shape[2]), np.float32)
     zero_point = None if fmt.symmetric else np.zeros(scale.shape, np.uint8)
-    result = (
-        np.zeros(shape, np.float32) if primitive.decompresses else np.zeros(fmt.packed_bytes(values.size), np.uint8)
-    )
+    result: NDArray[Any] = np.zeros(shape, np.float32 if primitive.decompresses else np.int8)
+    if primitive.packs:
+        result = np.zeros(fmt.packed_bytes(values.size), np.uint8)
     job = Job(primitive, values.astype(compiled.key.dtype), scale, zero_point, result)
     if not primitive.fits_scale:
         NumpyBackend().run(replace(job, primitive=replace(primitive, fits_scale=True), result=result.copy()))

@@ -13,10 +13,10 @@ from ...formats import Format
 from ...search import Search, search
 from ..numpy import search_tile
 from .compiled import compiled_for
+from .gpu_ops import ops_for
 from .graph import ELEMENT_TYPES
-from .ops import GraphOps, Term
+from .ops import Term
 
-_ROWS = 32
 _LEAST_EQUAL = 0.95  # of the probe's codes: a device may add in another order, and so choose otherwise in a near tie
 
 
@@ -24,21 +24,16 @@ _LEAST_EQUAL = 0.95  # of the probe's codes: a device may add in another order, 
 class SearchKey:
     format: Format
     dtype: str
-    groups: int
-    size: int
+    shape: tuple[int, int, int]  # rows, groups and their size
     device: str
     threads: int
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return _ROWS, self.groups, self.size
 
 
 def _graph(key: SearchKey) -> ov.Model:
     values = opset.parameter(key.shape, ELEMENT_TYPES[key.dtype])
     factors, importance = (opset.parameter((1, *key.shape[1:], 1), ov.Type.f32) for _ in range(2))
     columns = opset.unsqueeze(opset.transpose(opset.convert(values, "f32"), [1, 2, 0]), 0)
-    found = search(GraphOps(), Term(columns) * Term(factors), Term(importance), key.format)
+    found = search(ops_for(key.device), Term(columns) * Term(factors), Term(importance), key.format)
     results = [opset.transpose(opset.squeeze(term.node, 0), [2, 0, 1]) for term in found if term is not None]
     return ov.Model(results, [values, factors, importance], "wcompress_search")
 

@@ -9,8 +9,11 @@ import torch
 from ...arithmetic import Primitive, Value, apply
 from ...arrays import TorchArrays
 from ...errors import WcompressError
+from ...formats import Format
+from ...tables import levels_of
 from ..base import Backend, Job, tile_shape
 
+_EXPONENT_BITS = 0x7F800000
 _CPU_TILE = 1 << 19
 _ACCELERATOR_TILE = 1 << 24  # bounds the f32 temporaries, and still fills a large card
 
@@ -40,6 +43,23 @@ class TorchOps:
             torch.full_like(x, y) if isinstance(y, float) else y
         )
 
+    def binade(self, x: Value) -> tuple[Value, Value]:
+        power = (x.view(torch.int32) & _EXPONENT_BITS).view(torch.float32)
+        return power, self.divide(1.0, power)
+
+    def outermost(self, fmt: Format) -> Value:
+        return float(abs(levels_of(fmt).values).max())
+
+    def level(self, steps: Value, fmt: Format) -> Value:
+        return _looked_up(levels_of(fmt).values, steps, fmt)
+
+    def code(self, steps: Value, fmt: Format) -> Value:
+        return _looked_up(levels_of(fmt).codes, steps, fmt)
+
+
+def _looked_up(entries: Value, steps: Value, fmt: Format) -> Value:
+    return steps.new_tensor(entries)[torch.bucketize(steps.contiguous(), steps.new_tensor(levels_of(fmt).bounds[:-1]))]
+
 
 def _compute(primitive: Primitive, groups: Value, scale: Value, zero_point: Value) -> tuple[Value, ...]:
     """The primitive's outputs, then whether the weight is finite."""
@@ -68,7 +88,7 @@ class TorchBackend(Backend):
 
             if triton.supports(job):
                 return bool(triton.run(job))
-        compute = _compiled() if self._is_compiled and on_cpu else _compute
+        compute = _compiled() if self._is_compiled and on_cpu and job.primitive.format.table is None else _compute
         _, size, inner = job.groups.shape
         verdicts = []
         for tile in job.tiles(tile_shape(size, inner, _CPU_TILE if on_cpu else _ACCELERATOR_TILE)):

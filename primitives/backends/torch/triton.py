@@ -15,7 +15,9 @@ _INFINITY = tl.constexpr(float("inf"))
 
 
 def supports(job: Job) -> bool:
-    """Not groups that share a byte with their neighbours."""
+    """The 4 and 8-bit integers, but not groups that share a byte with their neighbours."""
+    if job.primitive.format.table is not None or job.primitive.format.bits < 4:
+        return False
     _, size, inner = job.groups.shape
     return job.primitive.decompresses or job.primitive.format.bits == 8 or inner > 1 or size % 2 == 0
 

@@ -16,7 +16,7 @@ from ...primitives.quantized import Quantized
 from .folding import Fold
 from .streams import Block
 from .taps import Tap
-from .transforms import ROTATION, Transform
+from .transforms import ROTATION, ROTATION_BACK, Transform
 
 _F16_NORMAL = 2.0**-14, 65504.0
 
@@ -46,8 +46,9 @@ def rotate(editor: Editor, blocks: Sequence[Block], rotation: Matrix) -> list[Tr
             Transform(_layers(block.writer), "output", rotation=ROTATION),
         ]
     ends = blocks[0].junction.stream, blocks[-1].junction.add.output(0)
-    matrix = named_constant(rotation.astype(np.float16), type_name(ends[0]), ROTATION)
-    for stream, name in zip(ends, ("rotate", "rotate_back"), strict=True):
+    # NPUW cannot hand one constant to two of its subgraphs. The file holds equal ones once.
+    for stream, name, constant in zip(ends, ("rotate", "rotate_back"), (ROTATION, ROTATION_BACK), strict=True):
+        matrix = named_constant(rotation.astype(np.float16), type_name(stream), constant)
         ports = readers_of(stream)
         editor.move_all(ports, opset.matmul(stream, matrix, False, True, name=name))
     return transforms

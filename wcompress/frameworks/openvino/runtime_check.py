@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,12 @@ _IDENTIFYING = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "INFERENCE_PREC
 def check_runtime(
     schemes: Schemes,
     anchors: Mapping[WeightInfo, Anchor],
-    hardware: Hardware,
+    targets: Hardware,
     dq_group_size: int | None,
 ) -> None:
-    """On the target device, or on the CPU if that is absent. What has passed once on a machine is not run again."""
+    """On each target device, or on the CPU if that is absent. What has passed once on a machine is not run again."""
     first = {(Pattern.of(info, anchors[info].uses), scheme): info for info, scheme in reversed(list(schemes.items()))}
-    for (pattern, scheme), info in first.items():
+    for ((pattern, scheme), info), hardware in product(first.items(), targets.devices):
         if any(reading.kind == "MatMul" for reading in pattern.readings) and hardware.miscomputes(scheme, info):
             raise WcompressError(
                 f"OpenVINO cannot run {info.name} as {scheme} on every {hardware.name.upper()}: some give wrong "

@@ -33,7 +33,7 @@ from .metadata import describe, notes_on
 from .runtime_check import check_runtime
 from .structure import Structure
 from .taps import taps_of
-from .transforms import Transform, add_transforms, guard_against_other_adapters
+from .transforms import ROTATION_BACK, Transform, add_transforms, guard_against_other_adapters
 
 LANGUAGE_PART = "language"
 
@@ -194,7 +194,8 @@ class GraphTarget:
             kv_cache.set_precision(self._editor, model, kv_cache.BYTES)
 
     def file_bytes(self) -> int:
-        return sum(weight.stored_bytes for weight in self.weights) + self.other_bytes({})
+        stored = (weight for weight in self.weights if not weight.name.endswith(ROTATION_BACK))  # as the rotation
+        return sum(weight.stored_bytes for weight in stored) + self.other_bytes({})
 
     def preview(self, solution: Solution) -> "GraphTarget":
         twin = copy.copy(self)

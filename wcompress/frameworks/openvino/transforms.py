@@ -17,7 +17,7 @@ from ...ir.guards import guard_adapters
 from ...primitives.errors import WcompressError
 
 VERSION = 1
-ROTATION = "rotation"  # the name of its constant
+ROTATION, ROTATION_BACK = "rotation", "rotation_back"  # the names of its two constants, which are equal
 _KEY = ["wcompress", "transforms"]
 
 Side = Literal["input", "output"]
@@ -67,7 +67,8 @@ def _takes_adapters(node: ov.Node) -> bool:
 
 def is_added(model: ov.Model, name: str) -> bool:
     """Whether the constant of that name is a rotation or an adapter that an earlier compression put into the model."""
-    return (name == ROTATION or name.endswith(("/adapter_down", "/adapter_up"))) and model.has_rt_info("wcompress")
+    is_ours = name in (ROTATION, ROTATION_BACK) or name.endswith(("/adapter_down", "/adapter_up"))
+    return is_ours and model.has_rt_info("wcompress")
 
 
 def is_rotated(model: ov.Model) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.checks import checked_rule
+from ...core.hardware import hardware_for
 from ...sources.request import SourceRequest, public_name
 from ...system.terminal import printable
 
@@ -70,6 +71,8 @@ def _words(key: str, value: Any) -> Iterator[str]:
             yield from _with_value(
                 "--rule", f"{rule.pattern}={rule.mode}{f':{rule.group_size}' * bool(rule.group_size)}"
             )
+    elif key == "for_device":
+        yield from (flag, hardware_for(value).name)
     elif key == "ignore":
         yield from (word for pattern in value for word in _with_value(flag, pattern))
     elif key == "advanced_parameters" and isinstance(value, dict) and value.keys() == {"codebook"}:

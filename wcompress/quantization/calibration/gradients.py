@@ -20,6 +20,7 @@ from ...frameworks.openvino.uses import Use
 from ...ir.kinds import is_judged_by_kl
 from ...ir.nodes import constant_behind, window_of
 from ...primitives.blas import one_blas_thread
+from ...primitives.device_sums import summing_on
 from ...resources.spill import Activations, Spill
 from ...runtime.backward.cuts import Probe
 from ...runtime.backward.passes import Backward, Found, Seed
@@ -104,7 +105,7 @@ class Gradients:
             rows = gradient.reshape(-1, gradient.shape[-1])
             if weight not in unfinished:
                 unfinished[weight] = OutputMoment.empty(rows.shape[1], group in whole)
-            unfinished[weight].add(rows)
+            unfinished[weight].add(rows, summing_on(self._device))
             if sequences := copy.sequences_in(taps[group], gradient, self._batches[found.batch]):
                 moments.tokens[group].add(rows.reshape(sequences, -1, rows.shape[1]))
             if found.batch == len(self._batches) - 1:

@@ -16,6 +16,8 @@ from ...core.weight import WeightInfo
 from ...data.media import Feeds
 from ...frameworks.openvino.target import GraphTarget
 from ...ir.nodes import key_of
+from ...primitives.backends.openvino.devices import is_gpu
+from ...primitives.device_sums import summing_on
 from ...primitives.errors import WcompressError
 from ...resources.spill import Activations, Spill
 from ...runtime.feeds import takes_any, tokens_in
@@ -75,6 +77,8 @@ class GraphObserver(Observer):
         self._target, self._inputs = target, inputs
         self._weights = set(weights)
         self._cache = CompileCache(inputs.device)
+        self._summing = summing_on(inputs.device)
+        self._cuts_alike = is_gpu(inputs.device)  # every block, since each new segment takes seconds to compile
         own = (weight for weight in target.weights if weight.part == part)
         self._passed = [weight for weight in own if weight.is_computed and weight not in self._weights]
 
@@ -113,8 +117,8 @@ class GraphObserver(Observer):
     ) -> Iterator[Observation]:
         copy = self._copy()
         live = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in batches]
-        is_brief = len(batches) <= FEW_BATCHES
-        stops = list(self._group_by_group(copy) if is_brief else self._block_by_block(copy, asked, full))
+        by_group = self._cuts_alike or len(batches) <= FEW_BATCHES
+        stops = list(self._group_by_group(copy) if by_group else self._block_by_block(copy, asked, full))
         walk = Sequential([stop.outputs for stop in stops], self._cache)
         pending = [[g for g in stop.groups if g in asked and g not in cursor.done] for stop in stops]
         for step in walk.steps(live, cursor.indices(_spanning(pending), live, walk.keys)):
@@ -124,7 +128,7 @@ class GraphObserver(Observer):
                     tap = copy.tap(group)
                     values = tensors[key_of(tap.source)]
                     for each, rows in zip(own, copy.rows(tap, values, feeds), strict=True):
-                        each.add(rows, None, copy.class_token_lengths(tap, values, feeds))
+                        each.add(rows, lengths=copy.class_token_lengths(tap, values, feeds), summing=self._summing)
             self._release(stops[step.index].passed)
             yield from stats.items()
 
@@ -151,9 +155,7 @@ class GraphObserver(Observer):
             with self._noting_failure():
                 writers = stream.writers if (stream := self.stream()) else ()  # a rotation mixes all their rows
                 moments = self._gradients(GRADIENT_TOKENS, cursor.spill).moments(self._copy(), groups, writers)
-        stops = [
-            g for block in in_blocks(self._route, _BLOCK_VALUES, False) for g in block if g in asked or g is block[-1]
-        ]
+        stops = [g for block in self._blocks(_BLOCK_VALUES) for g in block if g in asked or g is block[-1]]
         taps = [copy.tap(group) for group in stops]
         streams = [copy.stream_after(tap) for tap in taps]
         weights = copy.weights_as_inputs({weight for g in self.groups if copy.tap(g).exclusive for weight in g.weights})
@@ -196,7 +198,7 @@ class GraphObserver(Observer):
         copy, parts, encoder = self._copy(), self._target.parts, self._inputs.encoder
         size = sum(weight.count for group in self._route for weight in group.weights) // _PROBED_SEGMENTS
         # Each segment ends at the input of the next one's first weights. The last stop keeps the head apart.
-        firsts = [block[0] for block in in_blocks(self._route, min(size, _BLOCK_VALUES), False)]
+        firsts = [block[0] for block in self._blocks(min(size, _BLOCK_VALUES))]
         stops = [[copy.tap(group).source] for group in dict.fromkeys([*firsts[1:], *self._route[-1:]])]
         probes = {
             part: probe_batch(
@@ -212,6 +214,9 @@ class GraphObserver(Observer):
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
         weights = partial(matrix_of, self._target), rounded
         return effects.effects(copy, stops, feeds, ending, trials, weights, self._cache, self._target.release)
+
+    def _blocks(self, most_values: int) -> Iterator[list[SharedInput]]:
+        return in_blocks(self._route, 0 if self._cuts_alike else most_values, full=False)
 
     def _release(self, groups: Groups) -> None:
         """A segment reads the weights that were observed in the one before."""
@@ -257,7 +262,7 @@ class GraphObserver(Observer):
                 tokens = values.size // values.shape[-1] // sequences
                 (louder,) = copy.rows(tap, weighing.loudness(sequences, tokens), feeds)
             for each, rows, upstream in zip(stats, inputs, upstreams, strict=True):
-                each.add(rows, upstream, copy.class_token_lengths(tap, values, feeds), louder)
+                each.add(rows, upstream, copy.class_token_lengths(tap, values, feeds), louder, self._summing)
         return stats
 
     def _copy(self) -> Copy:

@@ -1,17 +1,17 @@
 """The caller's wishes, checked and in one spelling."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypedDict
 
 from ...core.budget import Budget
 from ...core.checks import checked_group_size, checked_rule
-from ...core.hardware import CPU, HARDWARE, Hardware
+from ...core.hardware import Hardware, hardware_for
 from ...core.options import BackupMode, CompressionFormat, GroupSizeFallbackMode, IgnoredScope, Rule, SensitivityMetric
 from ...core.scope import checked_scope
 from ...core.target import Target
-from ...primitives.errors import WcompressError, member_of, one_of, plain_name, switch, whole_number
+from ...primitives.errors import WcompressError, member_of, plain_name, switch, whole_number
 from ...primitives.formats import FORMATS, Format, format_of
 from ...primitives.tables import levels_of
 from .advanced import checked_advanced, formats_with_codebooks, inner_field, not_built
@@ -28,7 +28,7 @@ class SchemeOptions(TypedDict, total=False):
     sensitivity_metric: str | None
     advanced_parameters: Any
     rules: Iterable[Rule] | None
-    for_device: str | None
+    for_device: str | Sequence[str] | None
     target_size: str | int | None
     bits: float | None
     max_kl: float | None
@@ -62,8 +62,7 @@ class Recipe:
 
     @classmethod
     def checked(cls, options: PlanOptions) -> "Recipe":
-        device, mode = options.get("for_device"), options.get("mode")
-        hardware = CPU if device is None else HARDWARE[one_of(device, HARDWARE, "for_device")]
+        hardware, mode = hardware_for(options.get("for_device")), options.get("mode")
         advanced, metric = checked_advanced(options.get("advanced_parameters")), options.get("sensitivity_metric")
         formats = formats_with_codebooks(advanced)
         fmt = formats[format_of(hardware.default_mode if mode is None else mode).name]

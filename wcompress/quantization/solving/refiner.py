@@ -66,14 +66,14 @@ class Refiner:
         observations: Iterator[tuple[SharedInput, Sequence[Stats | None]]]
         if not observer.has_data:
             observations = ((group, [None] * group.experts) for group in groups if group not in done)
-        elif self._method.gptq:
+        elif self._method.is_thorough:
             observations = observer.sequential_stats(groups, self.results.settled, cursor, self._method.gradients)
         else:
-            observations = observer.float_stats(groups, full=False, cursor=cursor)
+            observations = observer.float_stats(groups, full=self._method.gptq, cursor=cursor)
         for group, stats in observations:
             self._submit(group, stats, observer.takes_adapter)
             del stats  # a Hessian, which must not wait beside the next one
-            if self._method.gptq:  # the next group's input depends on this one's result
+            if self._method.is_thorough:  # the next group's input depends on this one's result
                 self._queue.drain()
         self._queue.drain()
 
