@@ -116,7 +116,7 @@ def _factored_from_the_end(matrix: Matrix) -> Matrix:
 
 
 def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid, *, descends: bool) -> tuple[Grid, Matrix]:
-    """The grid, whose scales descent refits, and the levels less their zero points as `[groups, group size, outputs]`."""
+    """The grid, which descent refits, and the levels less their zero points as `[groups, group size, outputs]`."""
     order, back = hessian.order, np.argsort(hessian.order)
     wanted, groups = weights[order], order // (len(order) // len(grid.scale))
     steps, errors = np.empty_like(wanted), np.zeros_like(wanted)

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from ..core.hardware import hardware_for
 from ..core.report import Report, receiver_of
 from ..data.request import DataRequest
 from ..primitives.engine import EngineOptions
@@ -99,6 +100,8 @@ def parsed(mode: object, keywords: Mapping[str, Any], sweeps: bool = False, eval
         named_dataset(given.get("dataset")), *map(given.get, ("text_field", "subset_size", "tokens", "tokenizer"))
     )
     values = {name: getattr(given.get(name), "value", given.get(name)) for name in _SETTINGS}
+    if isinstance(values["for_device"], list | tuple | set):
+        values["for_device"] = hardware_for(values["for_device"]).name
     request = CompressionRequest(
         stored=stored_plan(given.get("plan"), options, sweeps),
         recipe=Recipe.checked(options),

@@ -57,6 +57,8 @@ def contenders(device: str | None, threads: int) -> dict[str, Callable[[Task], C
     found = {"native": on("native")} if instruction_sets() else {}
     found["openvino"] = on("openvino", device)
     found |= {f"openvino {name}": on("openvino", device, toggles) for name, toggles in TOGGLED.items()}
+    if device is not None and device.upper() != "CPU":  # the others would only make its run long
+        return found | ({"nncf": _nncf_call} if find_spec("nncf") else {})
     if find_spec("torch"):
         found |= {name: on(name) for name in ("torch", "torch-compiled")}
     found |= {"numpy": on("numpy"), "numpy-whole": partial(engine_call, Engine(NumpyBackend(tile_values=1 << 60)))}

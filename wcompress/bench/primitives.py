@@ -4,6 +4,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..primitives.arithmetic import Primitive
 from ..primitives.backends.cache import clear_cache
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError, one_of
+from ..primitives.formats import FORMATS, Scheme
 from ..primitives.layout import Layout
 from ..primitives.parallel import for_each
 from ..system.terminal import progress
@@ -39,12 +41,26 @@ def bench_primitives(settings: Settings, shapes: Sequence[str] | None, dtypes: S
     cases = list(_cases(list(map(_shape, shapes or _SHAPES)), types))
     card = _card(str(settings.device), settings.repeats) if is_torch_device(settings.device) else {}
     rows: list[dict[str, Any]] = []
-    with progress("Timing", len(cases)) as advance:
+    others = _other_formats(settings) if "openvino" in names else []
+    with progress("Timing", len(cases) + len(others)) as advance:
         for index, case in enumerate(cases):
             wanted = [name for name in names if index == 0 or settings.only or "=" not in name]  # toggles: once
             rows += _rows(case, {name: present[name] for name in wanted}, settings)
             advance(1)
+        for scheme in others:
+            case = cases[-1][0], types[0], "compress"
+            found = _rows(case, {"openvino": present["openvino"]}, replace(settings, scheme=scheme))
+            rows += [row | {"mode": scheme.format.name} for row in found]
+            advance(1)
     return settings.results(rows, repeats=settings.repeats, **card)
+
+
+def _other_formats(settings: Settings) -> list[Scheme]:
+    """On a GPU, one run should show whether each gives the right bytes."""
+    if not (settings.device or "").upper().startswith("GPU") or settings.only:
+        return []
+    formats = (fmt for fmt in FORMATS.values() if fmt.table != () and fmt != settings.scheme.format)
+    return [Scheme(fmt, fmt.group_size or settings.scheme.group_size) for fmt in formats]
 
 
 def _shape(text: str) -> tuple[int, int]:

@@ -13,6 +13,9 @@ from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
 from ..system.terminal import table
 from ..version import __version__
+from .contenders import is_torch_device
+
+_TIMES = re.compile(r"_m?s$|^times_")  # the columns that hold a time or a speed
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,12 @@ class Settings:
     repeats: int
 
     def results(self, rows: list[dict[str, Any]], **setup: object) -> Results:
+        if self.device and not is_torch_device(self.device):
+            from .device import described
+
+            setup |= described(self.device)
+        if setup.get("emulated"):
+            rows = [{key: value for key, value in row.items() if not _TIMES.search(key)} for row in rows]
         return Results({**machine(self.threads), "scheme": str(self.scheme), **setup}, rows)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..algorithms.sensitivity import GRADIENT_TOKENS
 from ..core.plan import Forecast
 from ..resources import memory as estimates
 from ..resources.memory import MemoryEstimate
@@ -14,6 +13,7 @@ from .strategy import samples_text
 
 # Seconds of one core, fitted to SmolLM2-135M and 1.7B on an x86-64 processor with AVX2.
 _MIN_MAX_FOR_A_VALUE, _SEARCH_FOR_A_VALUE, _GPTQ_FOR_A_VALUE = 3e-9, 2.2e-8, 2.9e-6
+_BRIEF_GPTQ_FOR_A_VALUE = 2.5e-7
 _RUNNING_FOR_A_WEIGHT = 0.02  # which more cores do not shorten
 _GPTQ_WITHOUT_TOKENS = 0.3  # the share of its time that does not grow with the data
 _BUDGET_TIMES = 2.2
@@ -28,9 +28,11 @@ def with_memory_checked(job: Job, compares_for: str | None = None, solves: bool 
     if not strategy.runs_model:
         return job
     allowance = min(map(memory.left_beside, _holding_activations(job)))
-    tokens = strategy.calibration.all_tokens(job.facts.data) * (1 + strategy.method.gptq)  # which runs two streams
+    tokens = strategy.calibration.all_tokens(job.facts.data) * (
+        1 + strategy.method.is_thorough
+    )  # which runs two streams
     held = estimates.activation_bytes(job.groups, tokens)
-    waiting = estimates.gradient_bytes(job.groups, GRADIENT_TOKENS) * strategy.method.gradients
+    waiting = estimates.gradient_bytes(job.groups, strategy.calibration.gradient_tokens) * strategy.method.gradients
     scratch = max(0, held + waiting - allowance) + 2 * held  # a resume point, and its successor
     resources = replace(job.resources, spill=Spill(disk.folder.scratch, allowance), other_bytes=int(scratch))
     return replace(job, resources=resources)
@@ -84,7 +86,9 @@ def _holding_activations(job: Job) -> Iterator[MemoryEstimate]:
 def _seconds(job: Job) -> float:
     strategy = job.strategy
     for_a_value = _MIN_MAX_FOR_A_VALUE + _SEARCH_FOR_A_VALUE * (not strategy.method.is_plain)
-    if strategy.method.gptq:
+    if strategy.method.is_brief:
+        for_a_value += _BRIEF_GPTQ_FOR_A_VALUE
+    elif strategy.method.gptq:
         data_share = strategy.calibration.all_tokens(job.facts.data) / THOROUGH_TOKENS
         for_a_value += _GPTQ_FOR_A_VALUE * (_GPTQ_WITHOUT_TOKENS + (1 - _GPTQ_WITHOUT_TOKENS) * data_share)
     seconds = for_a_value * sum(weight.count for weight in job.weights) / job.resources.engine.threads

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ...core.hardware import dq_group_size_for
 from ...core.report import Check
 from ...core.solution import Solution
+from ...primitives.errors import warn
 from ..job import Job, to_round
 from ..minmax import schemes_of, solve
 from ..planner import Choices
@@ -24,6 +25,11 @@ def check_runtime(job: Job, choices: Choices) -> int | None:
     schemes = schemes_of(choices)
     dq_group_size = dq_group_size_for(schemes.values(), job.recipe.dq_group_size)
     job.target.check_runtime(schemes, job.recipe.hardware, dq_group_size)
+    if job.facts.is_graph and any(each.name == "npu" for each in job.recipe.hardware.devices):
+        from .npu_check import check_block
+
+        if why_not := check_block(job.target, schemes, job.resources):
+            warn(why_not)
     return dq_group_size
 
 
