@@ -2,9 +2,10 @@
 
 import numpy as np
 import openvino as ov
+import openvino.opset13 as op
 import pytest
 
-from wcompress import WcompressError, compress_checkpoint
+from wcompress import WcompressError, WcompressWarning, compress_checkpoint
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.primitives import cache_info, clear_cache
 from wcompress.primitives.backends.openvino import ops
@@ -13,6 +14,7 @@ from wcompress.primitives.formats import FORMATS, Scheme
 from wcompress.quantization.calibration.graph import GraphObserver
 from wcompress.quantization.calibration.matrices import matrix_of
 from wcompress.quantization.calibration.observer import Inputs
+from wcompress.runtime import resident
 from wcompress.runtime.feeds import token_feeds
 from wcompress.runtime.resident import Resident
 
@@ -144,6 +146,20 @@ def test_each_trial_runs_with_its_own_weights(checkpoint, tmp_path):
 
 
 @gpu
+def test_a_segment_that_the_gpu_gets_wrong_is_reported_and_runs_on_the_cpu(monkeypatch):
+    def product(operation):
+        x, w = (op.parameter([4, 16], ov.Type.f32) for _ in range(2))
+        return ov.Model([operation(x, w)], [x, w])
+
+    x, w = weight_of("gaussian", (2, 4, 16), "float32")
+    monkeypatch.setattr(resident, "compile_kept", lambda _, *rest, f=resident.compile_kept: f(product(op.add), *rest))
+    function = Resident(product(op.multiply), "GPU").with_inputs({1: w})
+    with pytest.warns(WcompressWarning, match="GPU computes a part of this model wrongly"):
+        assert np.array_equal(function([x])[0], x * w)
+    assert np.array_equal(function([-x])[0], -x * w)
+
+
+@gpu
 @slow
 def test_hessians_and_gradients_are_the_cpus_and_weights_cross_once_for_all_batches(checkpoint, tmp_path, monkeypatch):
     crossed, upload = [], Resident._uploaded
@@ -165,19 +181,23 @@ def test_hessians_and_gradients_are_the_cpus_and_weights_cross_once_for_all_batc
 @slow
 @pytest.mark.filterwarnings("ignore::wcompress.WcompressWarning")
 @pytest.mark.parametrize("options", [{}, {"effort": "best", "subset_size": 6, "tokens": 64}], ids=str)
-def test_a_deeper_model_takes_no_more_compilations(checkpoint, compiled, tmp_path, options, every_step_is_kept):
-    counts = []
+def test_a_deeper_model_takes_no_more_compilations(
+    checkpoint, compiled, tmp_path, options, every_step_is_kept, monkeypatch
+):
+    counts, segments, build = [], [], Resident.__init__
+    monkeypatch.setattr(Resident, "__init__", lambda *given: segments.append(1) or build(*given))
     for depth in (3, 6):
         source = checkpoint("llama", str(depth), num_hidden_layers=depth)
-        clear_cache(), compiled.clear()
+        clear_cache(), compiled.clear(), segments.clear()
         on_gpu, on_cpu = (
             compress_checkpoint(source, tmp_path / f"{depth}{device}", "int4_asym", device=device, **options).report
             for device in ("GPU", "CPU")
         )
-        counts.append(len(compiled))
+        counts.append((len(segments), len(compiled)))
         assert on_gpu.measurement.kl == pytest.approx(on_cpu.measurement.kl, rel=0.3)
         assert any("done on the CPU, and not on GPU" in note for note in on_gpu.notes)
-    assert 0 < counts[1] <= counts[0]
+    assert counts[0][0] == counts[1][0] > 0
+    assert counts[1][1] <= counts[0][1] + 2  # a weight whose search is undone takes another primitive
 
 
 @gpu

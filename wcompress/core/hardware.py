@@ -26,6 +26,7 @@ class Hardware:
     ungrouped: tuple[str, ...] = ()  # formats that it takes per channel only
     most_grouped_values: float = math.inf  # a larger model is to be per channel
     repeats_blocks: bool = False  # it compiles blocks that are alike only once
+    quantizes_routers: bool = True  # the NPU's compiler fails on one in integers
     several: tuple["Hardware", ...] = ()  # if the model is to suit them all
 
     @property
@@ -92,7 +93,7 @@ CPU = Hardware(
     group_sizes=(128, 64, 32, 16),
     powers_of_two_only=True,
 )
-GPU = Hardware("gpu", (*_INTEGERS, "f8e4m3"))
+GPU = Hardware("gpu", _INTEGERS)  # only those with matrix units may keep fp8
 NPU = Hardware(
     "npu",
     (*_INTEGERS, "nf4"),
@@ -103,6 +104,7 @@ NPU = Hardware(
     ungrouped=("nf4",),
     most_grouped_values=5e9,
     repeats_blocks=True,
+    quantizes_routers=False,
 )
 HARDWARE = {hardware.name: hardware for hardware in (CPU, GPU, NPU)}
 

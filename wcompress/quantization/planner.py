@@ -214,6 +214,8 @@ def _as_wished(target: Target, weight: WeightInfo, peers: Sequence[WeightInfo], 
 def _by_recipe(weight: WeightInfo, peers: Sequence[WeightInfo], recipe: Recipe) -> Choice:
     """A group size that is chosen here fits all of `peers`, the set that the weight is fused in."""
     fmt, size = recipe.format, recipe.group_size
+    if weight.role == Role.ROUTER and not recipe.hardware.quantizes_routers:
+        return Choice(None, "the NPU takes routers only as floats")
     if fmt.is_int8 and size in (None, PER_CHANNEL) and not weight.auxiliary:
         return Choice(Scheme(fmt))
     if weight.auxiliary:

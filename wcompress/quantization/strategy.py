@@ -44,6 +44,8 @@ ROTATION_ROOM = 0.015  # the share of the compressed weights' size that the rota
 # Times the error without rotation. The trial sees one layer at a time and no error correction, and so overrates the
 # harm: on SmolLM2-135M it finds a tenth more error, where the model's KL divergence falls by nearly as much.
 MOST_ROTATION_HARM = 1.25
+# Half of f16's range. A GPU can scale a larger stream down up to the next norm, but not through a rotation.
+MOST_ROTATED_PEAK = 32752
 # The share of min/max's error left, below which an int8 head pays for its time. A few loud inputs may make even its
 # error count: in distilgpt2, that alone is a KL divergence of 0.014.
 WORTH_A_HEAD = 0.3

@@ -38,7 +38,7 @@ class GpuOps(GraphOps):
         for half in self._halves(rough):
             for other in divisor_halves:
                 remainder = self._kept(remainder - half * other)
-        return rough + self._kept(super().divide(remainder, divisor))
+        return self._kept(rough + self._kept(super().divide(remainder, divisor)))
 
     def _halves(self, x: Term) -> tuple[Term, Term]:
         """Of twelve bits each, which add up to it (Veltkamp)."""

@@ -52,6 +52,10 @@ class Structure:
             readers, tuple(groups[block.writer] for block in self._blocks), self._blocks[0].reader.width
         )
 
+    def stream_end(self) -> str:
+        """The name of the node that gives the stream after its last block."""
+        return str(self._blocks[-1].junction.add.get_friendly_name())
+
     def rewrite(self, editor: Editor, solution: Solution) -> list[Transform]:
         transforms = []
         for stream, rotation in solution.rotations.items():

@@ -38,6 +38,8 @@ def _usual_candidates(weight: WeightInfo, recipe: Recipe) -> Candidates:
     """A mode that the caller named takes the place of the integers of 2 to 4 bits."""
     if weight.auxiliary:
         return (Scheme(FORMATS["int8_sym"]), None)
+    if weight.role == Role.ROUTER and not recipe.hardware.quantizes_routers:
+        return (None,)
     backup = backup_scheme([weight], recipe)
     if weight.role in (Role.CONVOLUTION, Role.ROUTER):
         return (backup, None) if backup else (None,)

@@ -25,6 +25,7 @@ from ...runtime.reuse import FEW_BATCHES, CompileCache
 from ...runtime.runner import Runner
 from ...runtime.segments import Segment, Tensors
 from ...runtime.sequential import Sequential
+from ...runtime.stepwise import outputs_for_few_tokens
 from . import effects
 from .copy import Copy
 from .gradients import Gradients, Moments
@@ -51,6 +52,7 @@ from .outputs import outputs_of as outputs_of
 from .probes import PROBE_ROWS, probe_batch
 
 _BLOCK_VALUES = 1 << 25  # of weights and statistics in one segment
+_PEAK_TOKENS = 128
 _PROBED_SEGMENTS = 32  # a trial runs from the start of its segment, so more of them waste less
 
 
@@ -94,6 +96,14 @@ class GraphObserver(Observer):
 
     def stream(self) -> ResidualStream | None:
         return self._structure.stream()
+
+    def stream_peak(self) -> float:
+        model, name = self._target.parts[self.part].clone(), self._structure.stream_end()
+        feeds = probe_batch(self._batches[0], _PEAK_TOKENS, PROBE_ROWS, takes_any(model, 0), takes_any(model, 1))
+        model.add_outputs(next(node for node in model.get_ops() if node.get_friendly_name() == name).output(0))
+        for result in model.get_results()[:-1]:
+            model.remove_result(result)
+        return float(np.abs(outputs_for_few_tokens(model, [feeds])[0][0]).max())
 
     def takes_adapter(self, weight: WeightInfo) -> bool:
         return self._structure.takes_adapter(weight)

@@ -102,6 +102,10 @@ class Observer(ABC):
         """What a rotation would turn. Only a graph shows one."""
         return None
 
+    def stream_peak(self) -> float:
+        """The largest magnitude at that stream's end, on a few tokens."""
+        return 0.0
+
     @abstractmethod
     def takes_adapter(self, weight: WeightInfo) -> bool: ...
 

@@ -15,7 +15,7 @@ from ...system.terminal import activity
 from ..calibration.matrices import matrix_of
 from ..calibration.observer import Observer
 from ..job import Job
-from ..strategy import MOST_ROTATION_HARM, ROTATION_ROOM
+from ..strategy import MOST_ROTATED_PEAK, MOST_ROTATION_HARM, ROTATION_ROOM
 
 _TRIALS = 8  # blocks
 _TOKENS = 1024
@@ -41,7 +41,7 @@ def rotation_pays(job: Job, observer: Observer, schemes: Schemes) -> bool:
     """Whether the graph allows one that is small enough, and a trial on a few blocks finds no clear harm."""
     stream = observer.stream() if observer.has_data else None
     room = ROTATION_ROOM * sum(weight.bytes_as(scheme) for weight, scheme in schemes.items())
-    if stream is None or rotation_bytes(stream) > room:
+    if stream is None or rotation_bytes(stream) > room or not observer.stream_peak() <= MOST_ROTATED_PEAK:
         return False
     blocks = list(zip(stream.readers, stream.writers, strict=True))
     # An odd stride, so that both kinds of block in a transformer are tried.

@@ -73,6 +73,12 @@ def _scattered_slices(s: Step) -> Tensor:
 def _sliced(s: Step) -> Tensor:
     if len(s.inputs) > 4 and constant_behind(s.node.input_value(4)) is None:
         return _by_tracing(s)
+    starts, steps = (constant_behind(s.node.input_value(port)) for port in (1, 3))
+    if starts is not None and steps is not None and (starts >= 0).all() and (steps == 1).all():
+        # On a GPU, SliceScatter misreads a piece of a split.
+        before = np.zeros(s.x.rank, np.int64)
+        before[s.axes(4) if len(s.inputs) > 4 else slice(len(starts))] = starts
+        return op("Pad", s.gradient, before, s.x.shape() - s.gradient.shape() - before, 0.0, pad_mode="constant")
     return op("SliceScatter", s.x.filled(0.0), s.gradient, *s.inputs[1:])
 
 

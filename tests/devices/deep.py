@@ -1,0 +1,29 @@
+"""Random decoders that are deep enough for NPUW to find their repeated block. They need no Torch."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from wcompress.sources.direct.decoder import Decoder
+
+from ..sources.direct.configs import FAMILIES, TEXT
+
+DEPTH = 12
+WITH_EXPERTS = ("mixtral", "qwen3_moe")
+LEFT_COMPRESSED = {"NPUW_DCOFF_TYPE": "", "NPUW_DCOFF_SCALE": "NO"}
+
+
+def write_deep(family, folder):
+    kind, fields = FAMILIES[family]
+    config = {"model_type": kind, "dtype": "float16", **TEXT, **fields, "num_hidden_layers": DEPTH}
+    if "layer_types" in config:
+        config["layer_types"] = config["layer_types"] * (DEPTH // 2)
+    rng, tensors = np.random.default_rng(0), {}
+    for name, shape in Decoder(config).shapes():
+        noise = rng.standard_normal(shape)
+        tensors[name] = np.float16(np.exp(noise / 3) if name.endswith("norm.weight") else noise / 20)
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
