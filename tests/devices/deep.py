@@ -19,6 +19,8 @@ def write_deep(family, folder):
     config = {"model_type": kind, "dtype": "float16", **TEXT, **fields, "num_hidden_layers": DEPTH}
     if "layer_types" in config:
         config["layer_types"] = config["layer_types"] * (DEPTH // 2)
+    if "no_rope_layer_interval" in config:  # as published; with 2 and a rotation, the NPU's compiler fails on the mask
+        config["no_rope_layer_interval"] = 4
     rng, tensors = np.random.default_rng(0), {}
     for name, shape in Decoder(config).shapes():
         noise = rng.standard_normal(shape)
