@@ -29,6 +29,7 @@ CASES = [
     pytest.param("mixtral", {"effort": "fast"}, id="fast with experts"),
     pytest.param("llama", {"effort": "fast"}, id="fast", marks=slow),
     pytest.param("llama", {}, id="default", marks=slow),
+    pytest.param("phi4", {"effort": "fast", "for_device": "cpu,npu"}, id="LongRoPE as a CPU gets it", marks=slow),
     pytest.param("llama", {"lora_correction": True}, id="adapters", marks=slow),
     *(pytest.param(family, BEST, id=family, marks=slow) for family in FAMILIES),
 ]
@@ -40,7 +41,7 @@ def test_a_result_passes_its_own_check_and_compiles_whole(tmp_path, monkeypatch,
     monkeypatch.setenv("WCOMPRESS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(npu, "compiler_failure", lambda block: blocks.append(1) or check(block))
     source = write_deep(family, tmp_path / "checkpoint")
-    compress_checkpoint(source, tmp_path / "out", for_device="npu", disable_convert_tokenizer=True, **options)
+    compress_checkpoint(source, tmp_path / "out", disable_convert_tokenizer=True, **{"for_device": "npu", **options})
     assert blocks == [1]
     model = CORE.read_model(tmp_path / "out/openvino_model.xml")
     assert CORE.compile_model(model, "NPU", npu.WITHOUT_AN_NPU | AS_GENAI_DOES).outputs

@@ -21,6 +21,7 @@ CASES = [
         pytest.param("llama", options, id=options.get("effort", "default"))
         for options in ({"effort": "fast"}, {}, BEST)
     ),
+    pytest.param("phi4", {"effort": "fast", "for_device": "cpu,npu"}, id="LongRoPE as a CPU gets it"),
     pytest.param("llama", {"lora_correction": True}, id="adapters", marks=pytest.mark.slow),
     *(pytest.param(family, BEST, id=family, marks=pytest.mark.slow) for family in FAMILIES if family != "llama"),
 ]
@@ -34,7 +35,9 @@ def steps_of(result):
 @pytest.mark.parametrize(("family", "options"), CASES)
 def test_npuw_gives_the_cpus_tokens(tmp_path, every_step_is_kept, family, options):
     source = write_deep(family, tmp_path / "checkpoint")
-    result = compress_checkpoint(source, tmp_path / "out", for_device="npu", disable_convert_tokenizer=True, **options)
+    result = compress_checkpoint(
+        source, tmp_path / "out", disable_convert_tokenizer=True, **{"for_device": "npu", **options}
+    )
     assert family != "llama" or ("rotate" in steps_of(result)) == (options is BEST)
 
     def tokens(device, **settings):

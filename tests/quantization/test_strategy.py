@@ -21,6 +21,9 @@ INT8 = {"rounds_below_8_bits": False}
 PLAIN, USUAL = Method(), Method(search=True, balance=True)
 FULL = replace(USUAL, balances_fully=True)
 BEST = replace(USUAL, gptq=True, rotate=True, gradients=True)
+BRIEF = replace(USUAL, gptq=True, rotate=True, is_brief=True)
+COARSE, ON_A_GPU = {"is_coarse": True}, {"accelerator": "GPU", "runs_on_accelerator": True}
+LEFT = "This work is done on the CPU, and not on GPU:"
 
 
 def chosen(facts, changes=(), mode="int4_asym", memory=64 * GB, sweeps=False, **options):
@@ -36,6 +39,15 @@ def chosen(facts, changes=(), mode="int4_asym", memory=64 * GB, sweeps=False, **
         (DECODER, INT8 | TEXT, {"mode": "int8_asym"}, {"effort": "balanced", "method": USUAL, "holds_out": True}),
         (DECODER, {}, {"effort": "fast"}, {"method": PLAIN, "unmeasured": "min/max rounding does not run the model"}),
         (DECODER, {}, {}, {"method": USUAL, "always_proves": False, "overlaps": True, "allocation": None}),
+        (DECODER, COARSE, {}, {"method": BRIEF, "overlaps": True, "allocation": None}),
+        (DECODER, COARSE, {"keep_activations": True}, {"method": replace(BRIEF, balance=False, rotate=False)}),
+        (DECODER, COARSE, {"gptq": False}, {"method": USUAL}),
+        (DECODER, COARSE, {"bits": 5}, {"method": USUAL}),
+        (DECODER, COARSE | {"gptq_bytes": 99 * GB}, {}, {"method": USUAL}),
+        (DECODER, COARSE, {"effort": "best"}, {"method": BEST}),
+        (DECODER, ON_A_GPU, {"effort": "fast"}, {"notes": ()}),
+        (DECODER, ON_A_GPU, {}, {"notes": (f"{LEFT} trials on a few rows, the verdict.",)}),
+        (DECODER, ON_A_GPU | {"learns_tables": True}, {"effort": "fast"}, {"notes": (f"{LEFT} learning tables.",)}),
         (SMALL_DECODER, {}, {}, {"method": USUAL, "always_proves": True}),
         (DECODER, {"is_graph": False}, {}, {"overlaps": False}),
         (DECODER, {}, {"effort": "best"}, {"method": BEST, "overlaps": False, "is_long": True}),
