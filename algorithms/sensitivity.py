@@ -16,7 +16,7 @@ from ..primitives.matmul import Summing, TokenSums
 
 _Matrix = NDArray[np.float32]
 
-GRADIENT_TOKENS = 4096  # that the moments usually come from
+GRADIENT_TOKENS = 4096  # that the moments come from
 BLOCK_ROWS = 1024  # of a wide layer, between which the moment is kept
 _LOUDEST = 10.0  # times the mean squared size of a token's gradient
 _SIGN_ROWS, _ROWS = 61, 16

@@ -11,18 +11,17 @@ import numpy as np
 
 from .gptq import Hessian
 from .grid import Grid
-from .sensitivity import GRADIENT_TOKENS, OutputMoment
+from .sensitivity import OutputMoment
 from .stats import Matrix
 
-_SHRINK = 0.6  # far more than for inputs, since the gradients come from few tokens. It falls with their noise.
+_SHRINK = 0.6  # far more than for inputs, since the gradients come from few tokens
 _BLOCKS, _MULTIPLE = 8, 32  # the sweep takes so many rows at a time
 
 
 def output_hessian(moment: OutputMoment) -> Hessian | None:
     (whole,) = moment.blocks
     level = float(whole.diagonal().mean(dtype=float))
-    shrink = _SHRINK / max(1, round(moment.tokens / GRADIENT_TOKENS)) ** 0.5
-    return Hessian.of(whole / np.float32(level), moment.tokens, shrink=shrink) if level > 0 else None
+    return Hessian.of(whole / np.float32(level), moment.tokens, shrink=_SHRINK) if level > 0 else None
 
 
 def two_sided(rows: Matrix, across: Hessian, rounded: Callable[[Matrix], tuple[Grid, Matrix]]) -> tuple[Grid, Matrix]:

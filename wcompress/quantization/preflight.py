@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..algorithms.sensitivity import GRADIENT_TOKENS
 from ..core.plan import Forecast
 from ..resources import memory as estimates
 from ..resources.memory import MemoryEstimate
@@ -32,7 +33,7 @@ def with_memory_checked(job: Job, compares_for: str | None = None, solves: bool 
         1 + strategy.method.is_thorough
     )  # which runs two streams
     held = estimates.activation_bytes(job.groups, tokens)
-    waiting = estimates.gradient_bytes(job.groups, strategy.calibration.gradient_tokens) * strategy.method.gradients
+    waiting = estimates.gradient_bytes(job.groups, GRADIENT_TOKENS) * strategy.method.gradients
     scratch = max(0, held + waiting - allowance) + 2 * held  # a resume point, and its successor
     resources = replace(job.resources, spill=Spill(disk.folder.scratch, allowance), other_bytes=int(scratch))
     return replace(job, resources=resources)

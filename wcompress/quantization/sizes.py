@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from ..algorithms.sensitivity import GRADIENT_TOKENS
 from ..data.dataset import Kind
 
 PROBE_TOKENS = 1024  # enough to tell which channels matter
@@ -16,8 +15,6 @@ class DataSize:
     """Each method takes the kind of the caller's dataset, or None if there is none."""
 
     thorough: bool = False  # for GPTQ
-    thorough_tokens: int = THOROUGH_TOKENS
-    gradient_tokens: int = GRADIENT_TOKENS
     mixes: bool = False  # the model's own text goes into the user's
     samples: int | None = None
     tokens: int | None = None
@@ -40,8 +37,7 @@ class DataSize:
         if self.samples is not None or data not in (None, "text"):
             return self.samples or (self.items // 4 if self.held_out else self.items)
         probed = _BRIEF_TOKENS if self._is_brief(data) else PROBE_TOKENS
-        tokens = _HELD_OUT_TOKENS if self.held_out else self.thorough_tokens if self.thorough else probed
-        return max(1, tokens // length)
+        return max(1, (_HELD_OUT_TOKENS if self.held_out else THOROUGH_TOKENS if self.thorough else probed) // length)
 
     def all_tokens(self, data: Kind | None) -> int:
         """Roughly. An item that is not text counts as one window."""

@@ -22,8 +22,6 @@ _MOST_GPTQ_VALUES, _GPTQ_ITEMS = 400_000_000, 64
 # With a scale for more values than this, as NPUs like it, the search alone leaves several times the usual loss. A
 # rotation and one sweep of GPTQ on few tokens win most of that back. Correction and descent would add only a tenth.
 _MOST_FINE_GROUP, _BRIEF_GPTQ_TOKENS, _BRIEF_GPTQ_LENGTH = 256, 2048, 128
-# On such a grid `best` takes more data, since each share of the error that it wins is worth more.
-_COARSE_TOKENS, _COARSE_GRADIENT_TOKENS = 32768, 16384
 # Of a decoder. On larger ones the default has always won by far, and the proof would take as long as the rest.
 _MOST_PROVEN_VALUES = 50_000_000
 # In a larger model with no outlier, GPTQ's gain is several times the noise of so few tokens.
@@ -219,9 +217,6 @@ def _calibration_size(request: CompressionRequest, facts: Facts, method: Method,
     if method.is_brief and facts.data in (None, "text"):
         length = size.tokens or _BRIEF_GPTQ_LENGTH
         return replace(size, samples=size.samples or max(1, _BRIEF_GPTQ_TOKENS // length), tokens=length)
-    if method.gradients and facts.is_coarse and not request.allocates:
-        tokens = _COARSE_TOKENS if facts.data else size.thorough_tokens  # sampling more would take too long
-        return replace(size, thorough_tokens=tokens, gradient_tokens=_COARSE_GRADIENT_TOKENS)
     return size
 
 

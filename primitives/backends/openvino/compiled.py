@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...packing import pack
 from ..base import Job
-from .devices import compile_kept, device_settings
+from .devices import compile_kept, device_settings, turn_on
 from .graph import GraphKey, build_graph, table_inputs
 
 _F32: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -57,7 +57,8 @@ class _Request:
             self._feed(index, source)
         for index, values in enumerate(table_inputs(tile.primitive), len(sources)):
             self._request.set_input_tensor(index, ov.Tensor(values))
-        self._request.infer(None, share_outputs=True)
+        with turn_on(key.device):
+            self._request.infer(None, share_outputs=True)
         if fresh:
             self._outputs = [tensor.data.reshape(-1) for tensor in self._request.output_tensors]
         full_rows = len(self._inputs[0])

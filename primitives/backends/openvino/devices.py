@@ -1,7 +1,8 @@
 """OpenVINO's devices, and settings under which they compute in plain f32."""
 
 import os
-from contextlib import suppress
+import threading
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,8 @@ from ...parallel import usable_cores
 from ...toggles import cache_folder
 
 SCHEDULERS = ("AUTO", "MULTI", "HETERO")
+
+_GPU_TURN = threading.Lock()
 
 
 @cache
@@ -47,6 +50,11 @@ def device_settings(device: str, by_kind: dict[str, dict[str, Any]]) -> dict[str
 
 def is_gpu(device: str) -> bool:
     return device.partition(".")[0] == "GPU"
+
+
+def turn_on(device: str) -> AbstractContextManager[object]:
+    """For one inference. A GPU runs one at a time anyway, and two that wait for it at once can hang its driver."""
+    return _GPU_TURN if is_gpu(device) else nullcontext()
 
 
 def compile_kept(graph: ov.Model, device: str, settings: dict[str, Any]) -> ov.CompiledModel:

@@ -13,6 +13,7 @@ from ...formats import Format
 from ...search import Search, search
 from ..numpy import search_tile
 from .compiled import compiled_for
+from .devices import turn_on
 from .gpu_ops import ops_for
 from .graph import ELEMENT_TYPES
 from .ops import Term
@@ -54,7 +55,8 @@ class CompiledSearch:
         rows, groups, _ = tile.values.shape
         values.view(tile.values.dtype)[:rows, :groups] = tile.values
         factors[0, :groups, :, 0], importance[0, :groups, :, 0] = tile.factors, tile.importance
-        found = list(request.infer(None).to_tuple())
+        with turn_on(self._key.device):
+            found = list(request.infer(None).to_tuple())
         self._idle.append(request)
         return found
 

@@ -56,8 +56,7 @@ class Calibration:
     def inputs(self) -> Inputs | None:
         inputs = self._read(self._data, self._strategy.calibration)
         known_stats: dict[SharedInput, list[Stats]] | None = {} if self._strategy.keeps_stats else None
-        gradient_tokens = self._strategy.calibration.gradient_tokens
-        return inputs and replace(inputs, device=self._device, gradient_tokens=gradient_tokens, known_stats=known_stats)
+        return inputs and replace(inputs, device=self._device, known_stats=known_stats)
 
     def observers(self, weights: Collection[WeightInfo], inputs: Inputs | None) -> Sequence[Observer]:
         return adapter_for(self._target).observers(self._target, weights, inputs)

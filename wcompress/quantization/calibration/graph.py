@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import openvino as ov
 
-from ...algorithms.sensitivity import TokenWeights
+from ...algorithms.sensitivity import GRADIENT_TOKENS, TokenWeights
 from ...algorithms.stats import Stats, Upstream
 from ...core.solution import ResidualStream, SharedInput
 from ...core.weight import WeightInfo
@@ -164,8 +164,7 @@ class GraphObserver(Observer):
         if gradients:
             with self._noting_failure():
                 writers = stream.writers if (stream := self.stream()) else ()  # a rotation mixes all their rows
-                backward = self._gradients(self._inputs.gradient_tokens, cursor.spill)
-                moments = backward.moments(self._copy(), groups, writers)
+                moments = self._gradients(GRADIENT_TOKENS, cursor.spill).moments(self._copy(), groups, writers)
         stops = [g for block in self._blocks(_BLOCK_VALUES) for g in block if g in asked or g is block[-1]]
         taps = [copy.tap(group) for group in stops]
         streams = [copy.stream_after(tap) for tap in taps]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.comparison import Classes, rows_of_output
-from ...algorithms.sensitivity import GRADIENT_TOKENS, ErrorShape
+from ...algorithms.sensitivity import ErrorShape
 from ...algorithms.stats import Matrix, Stats
 from ...core.solution import ResidualStream, SharedInput
 from ...core.target import Target
@@ -41,7 +41,6 @@ class Inputs:
     encoder: str | None = None  # the part whose output is among the inputs of the other, batch for batch
     answers: list[list[slice]] | None = None  # of each sequence in each batch, if only those positions are judged
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
-    gradient_tokens: int = GRADIENT_TOKENS
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
     known_stats: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
 
