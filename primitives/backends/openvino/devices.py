@@ -53,7 +53,7 @@ def is_gpu(device: str) -> bool:
 
 
 def turn_on(device: str) -> AbstractContextManager[object]:
-    """For one inference. A GPU runs one at a time anyway, and two that wait for it at once can hang its driver."""
+    """For one inference or compilation. A GPU runs one at a time anyway, and two at once hang Intel's CPU driver."""
     return _GPU_TURN if is_gpu(device) else nullcontext()
 
 
@@ -76,6 +76,6 @@ def compile_kept(graph: ov.Model, device: str, settings: dict[str, Any]) -> ov.C
     folder = cache_folder() / "compiled"
     with suppress(OSError):  # without a cache the run only takes longer
         folder.mkdir(parents=True, exist_ok=True)
-    return core().compile_model(
-        graph, device, settings | ({"CACHE_DIR": str(folder)} if os.access(folder, os.W_OK) else {})
-    )
+    kept = {"CACHE_DIR": str(folder)} if os.access(folder, os.W_OK) else {}
+    with turn_on(device):
+        return core().compile_model(graph, device, settings | kept)
