@@ -27,6 +27,10 @@ class RangeError(WcompressError):
     """A group's range is too wide for a float32 scale."""
 
 
+class DeviceError(WcompressError):
+    """A device computes wrongly, which says nothing about the model."""
+
+
 class WcompressWarning(UserWarning):
     """The work was done, but perhaps not as the caller expects."""
 

@@ -5,7 +5,7 @@ import openvino as ov
 import openvino.opset13 as op
 import pytest
 
-from wcompress import WcompressError, WcompressWarning, compress_checkpoint
+from wcompress import WcompressError, WcompressWarning, compress_checkpoint, compress_weights
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.primitives import cache_info, clear_cache
 from wcompress.primitives.backends.openvino import ops
@@ -18,7 +18,7 @@ from wcompress.runtime import resident
 from wcompress.runtime.feeds import token_feeds
 from wcompress.runtime.resident import Resident
 
-from ..graphs import relative_error
+from ..graphs import relative_error, stack
 from ..primitives.cases import REFERENCE, case_of, searched, weight_of
 from ..sources.direct.decoders import TOKENS, built
 
@@ -115,6 +115,22 @@ def test_the_toggles_change_no_byte(mode, toggle):
 def test_the_search_finds_the_references_codes(mode):
     actual, expected = (searched(engine, mode, (70, 128), 32) for engine in (Engine.open(device="GPU"), REFERENCE))
     assert np.mean(np.frombuffer(actual["codes"], "u1") == np.frombuffer(expected["codes"], "u1")) > 0.99
+
+
+@gpu
+def test_the_search_in_8_bits_is_as_good_though_its_candidates_nearly_tie():
+    weight, ones = weight_of("gaussian", (70, 576), "float32"), np.ones(576, np.float32)
+    found = (
+        each.search(weight, FORMATS["int8_asym"], None, ones, ones) for each in (Engine.open(device="GPU"), REFERENCE)
+    )
+    actual, expected = (relative_error(each.decompress(), weight) for each in found)
+    assert actual < 1.01 * expected
+
+
+def test_a_device_whose_search_is_wrong_ends_the_run(monkeypatch):
+    monkeypatch.setattr(ops.GraphOps, "between", lambda self, x, low, high: self.clamp(x, -3, 3))
+    with pytest.raises(WcompressError, match="computes the search for int4_asym wrongly"):
+        compress_weights(stack(), "int4_asym", device="CPU")
 
 
 @gpu

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import WcompressError
+from ...errors import DeviceError
 from ..base import Job
 from ..numpy import NumpyBackend
 from .compiled import CompiledPrimitive
@@ -20,7 +20,7 @@ def check_against_reference(compiled: CompiledPrimitive, shape: tuple[int, int, 
     compiled.run(actual)
     for name in ("scale", "zero_point", "result"):
         if not np.array_equal(getattr(expected, name), getattr(actual, name)):
-            raise WcompressError(
+            raise DeviceError(
                 f"OpenVINO's {compiled.key.device} device computes the {name.replace('_', ' ')} of "
                 f"{compiled.key.primitive.format.name} wrongly, so it is refused. Use another device or backend."
             )

@@ -8,7 +8,7 @@ import openvino as ov
 import openvino.opset13 as opset
 from numpy.typing import NDArray
 
-from ...errors import WcompressError
+from ...errors import DeviceError
 from ...formats import Format
 from ...search import Search, search
 from ..numpy import search_tile
@@ -18,7 +18,8 @@ from .gpu_ops import ops_for
 from .graph import ELEMENT_TYPES
 from .ops import Term
 
-_LEAST_EQUAL = 0.95  # of the probe's codes: a device may add in another order, and so choose otherwise in a near tie
+# Times the reference's error. A device may add in another order, and so choose otherwise among nearly equal candidates.
+_MOST_ERROR = 1.02
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,14 @@ class CompiledSearch:
         key, rng = self._key, np.random.default_rng(0)
         factors, importance = np.exp(rng.standard_normal((2, *key.shape[1:]), np.float32) / 2)
         probe = Search(key.format, rng.standard_normal(key.shape, np.float32).astype(key.dtype), factors, importance)
-        if any(np.mean(a == b) < _LEAST_EQUAL for a, b in zip(self(probe), search_tile(probe), strict=True)):
-            raise WcompressError(
+        if not _error_of(probe, *self(probe)) <= _MOST_ERROR * _error_of(probe, *search_tile(probe)):
+            raise DeviceError(
                 f"OpenVINO's {key.device} device computes the search for {key.format.name} wrongly, so it is refused. "
                 "Use another device or backend."
             )
+
+
+def _error_of(job: Search, codes: NDArray[Any], scale: NDArray[Any], zero_point: NDArray[Any] | int = 0) -> float:
+    table = job.format.table
+    levels = codes - zero_point if table is None else np.take(table, codes.astype(int), mode="clip")
+    return float((np.square(job.values * job.factors - levels * scale, dtype=float) * job.importance).sum())

@@ -11,7 +11,7 @@ from ...core.solution import SharedInput
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...data.dataset import Data, with_held_out
-from ...primitives.errors import WcompressError, warn
+from ...primitives.errors import DeviceError, WcompressError, warn
 from ...resources.cache import ResultCache
 from ...resources.executor import ExecutorError
 from ...resources.job import Resources
@@ -67,7 +67,7 @@ class Calibration:
             try:
                 result = work(self.observers(weights, self.inputs))
             except WcompressError as error:
-                if self._data is not None or isinstance(error, ExecutorError):
+                if self._data is not None or isinstance(error, ExecutorError | DeviceError):
                     raise
                 message = f"Calibration failed, so it goes by {WEIGHTS_ALONE}. {error}"
                 warn(message)
