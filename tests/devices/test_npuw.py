@@ -54,7 +54,7 @@ def test_npuw_gives_the_cpus_tokens(tmp_path, every_step_is_kept, family, option
 def test_a_coarse_grid_gets_rotation_and_gptq_by_default(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr("wcompress.quantization.solving.rotation.ROTATION_ROOM", 1)
     source, options = (
-        checkpoint("llama", hidden_size=384, intermediate_size=512),
+        checkpoint("llama", hidden_size=320, intermediate_size=320),
         {"for_device": "npu", "group_size": -1},
     )
     usual = compress_checkpoint(source, tmp_path / "usual", **options)

@@ -45,8 +45,8 @@ def check_block(target: Target, schemes: Schemes, resources: Resources) -> str |
     solve(target, own, Resources.local(resources.engine.on_the_host), solution)
     try:
         graph = _cut_out(target.preview(solution).parts[following.part], block[0], following)
-    except (WcompressError, RuntimeError):
-        return "No block was compiled for the NPU, since the model does not run on made-up inputs."
+    except (WcompressError, RuntimeError, KeyError):
+        return "No block was compiled for the NPU, since none could be cut out and run on made-up inputs."
     if failure := npu.compiler_failure(graph):
         raise WcompressError(
             f"The NPU's compiler refuses the block of {block[0].name} as {own[block[0]]}: {failure.rstrip('.')}. "
