@@ -129,7 +129,7 @@ def test_the_search_in_8_bits_is_as_good_though_its_candidates_nearly_tie():
 
 def test_a_device_whose_search_is_wrong_ends_the_run(monkeypatch):
     monkeypatch.setattr(ops.GraphOps, "between", lambda self, x, low, high: self.clamp(x, -3, 3))
-    with pytest.raises(WcompressError, match="computes the search for int._asym wrongly"):
+    with pytest.raises(WcompressError, match=r"computes the search for int._asym wrongly"):
         compress_weights(stack(), "int4_asym", device="CPU")
 
 
