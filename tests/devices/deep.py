@@ -1,13 +1,7 @@
 """Random decoders that are deep enough for NPUW to find their repeated block. They need no Torch."""
 
-import json
-
-import numpy as np
-from safetensors.numpy import save_file
-
-from wcompress.sources.direct.decoder import Decoder
-
 from ..sources.direct.configs import FAMILIES, TEXT
+from ..sources.direct.random_weights import write_random
 
 DEPTH = 12
 WITH_EXPERTS = ("mixtral", "qwen3_moe")
@@ -21,11 +15,4 @@ def write_deep(family, folder):
         config["layer_types"] = config["layer_types"] * (DEPTH // 2)
     if "no_rope_layer_interval" in config:  # as published; with 2 and a rotation, the NPU's compiler fails on the mask
         config["no_rope_layer_interval"] = 4
-    rng, tensors = np.random.default_rng(0), {}
-    for name, shape in Decoder(config).shapes():
-        noise = rng.standard_normal(shape)
-        tensors[name] = np.float16(np.exp(noise / 3) if name.endswith("norm.weight") else noise / 20)
-    folder.mkdir()
-    save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
+    return write_random(config, folder)

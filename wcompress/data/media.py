@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.errors import WcompressError, import_extra
+from ..primitives.errors import WcompressError
 from ..system.quiet import import_transformers
 
 Feeds = dict[str, NDArray[Any]]
@@ -36,25 +36,41 @@ def has_processor(folder: Path | None) -> bool:
 
 
 def read_image(path: Path) -> Any:
-    image = import_extra("PIL.Image", "hf", "Reading images")
+    from PIL import Image, ImageOps
+
     try:
-        with image.open(path) as opened:
-            return import_extra("PIL.ImageOps", "hf", "Reading images").exif_transpose(opened).convert("RGB")
-    except (OSError, image.DecompressionBombError) as error:
+        with Image.open(path) as opened:
+            return ImageOps.exif_transpose(opened).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
         raise WcompressError(f"Cannot read the image {path}: {error}") from None
 
 
 def made_up_images(count: int) -> Iterator[Any]:
     """Smooth patches of colour, which are nearer to photographs than noise is."""
-    image, rng = import_extra("PIL.Image", "hf", "Making images"), np.random.default_rng(0)
+    from PIL import Image
+
+    rng = np.random.default_rng(0)
     for _ in range(count):
         side = int(rng.integers(4, 32))
-        yield image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).resize((256, 256), image.BICUBIC)
+        patches = Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8))
+        yield patches.resize((256, 256), Image.Resampling.BICUBIC)
 
 
 def image_processor(folder: Path, trust_remote_code: bool) -> Callable[[Any], Feeds]:
     processor = load_processor("AutoImageProcessor", folder, trust_remote_code)
     return lambda image: dict(processor(images=image, return_tensors="np"))
+
+
+def named_image_processor(name: str, folder: Path) -> Callable[[Any], Feeds]:
+    """In the form that needs only Pillow, which transformers 4 has under the plain name."""
+    processor = load_processor(f"{name}Pil" if hasattr(import_transformers(), f"{name}Pil") else name, folder, False)
+    return lambda image: dict(processor(images=image, return_tensors="np"))
+
+
+def resampled(samples: NDArray[Any], rate: int, wanted: int) -> NDArray[Any]:
+    import soxr
+
+    return np.asarray(soxr.resample(samples, rate, wanted)) if rate != wanted else samples
 
 
 def resized(image: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -74,7 +90,8 @@ class AudioProcessor:
         self._rate = int(self._extractor.sampling_rate)
 
     def read(self, path: Path) -> Feeds:
-        soundfile = import_extra("soundfile", "hf", "Reading audio")
+        import soundfile
+
         try:
             with soundfile.SoundFile(path) as file:
                 rate, samples = file.samplerate, file.read(MAX_CLIP_SECONDS * file.samplerate, always_2d=True)
@@ -82,8 +99,7 @@ class AudioProcessor:
             raise WcompressError(f"Cannot read the clip {path}: {error}") from None
         if not len(samples):
             raise WcompressError(f"The clip {path} is empty.")
-        resample = import_extra("scipy.signal", "hf", "Reading audio").resample_poly
-        return self._features(resample(samples.mean(1), self._rate, rate))
+        return self._features(resampled(samples.mean(1), rate, self._rate))
 
     def made_up(self, count: int) -> Iterator[Feeds]:
         """Bursts of gliding harmonics over faint noise."""

@@ -84,7 +84,8 @@ def named_tokens(folder: Path) -> dict[str, str]:
 
 
 def _in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
-    return {**message, "content": [{"type": "text", "text": message["content"]}]}
+    content = message["content"]
+    return {**message, "content": content if isinstance(content, list) else [{"type": "text", "text": content}]}
 
 
 def _refuse(message: str) -> NoReturn:

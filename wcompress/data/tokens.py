@@ -84,6 +84,9 @@ class Tokenizer:
     def decode(self, ids: list[int]) -> str:
         return str((self._fast or self._full).decode(ids, skip_special_tokens=True))
 
+    def spelling(self, token: int) -> str:
+        return str((self._fast or self._full).decode([token], skip_special_tokens=False))
+
     @cached_property
     def _template(self) -> ChatTemplate | None:
         if isinstance(self._source, Path):

@@ -113,7 +113,7 @@ def generation_stages(
     """Up to the first token, and some further ones. The model has been started, after any calls that come `before`."""
 
     def calls(ids: Ids) -> list[Call]:
-        embedding = [(part, token_feeds(loaded.parts[part], ids)) for part in filter(None, [roles.embedder])]
+        embedding = [(part, token_feeds(loaded.parts[part], ids)) for part in roles.embedders.values()]
         return [*embedding, (roles.decoder, model.next_feeds(ids))]
 
     name = "first token" if before else f"first token after {prompt.shape[1]}"

@@ -1,10 +1,8 @@
 """Judges a vision-language model on pictures. Each model sees them with its own vision parts."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +11,9 @@ from ..data.dataset import Data
 from ..data.media import Feeds, Media, spread
 from ..data.tokens import Ids
 from ..primitives.errors import WcompressError
-from ..runtime.feeds import given_feeds, token_feeds
+from ..runtime.feeds import token_feeds
 from ..runtime.language import Roles
-from ..runtime.pictures import PictureReader, answer_to, pictures_of, with_answer
+from ..runtime.pictures import PictureReader, answer_to, feeds_after, pictures_of, reader_for, with_answer
 from ..runtime.runner import Runner
 from ..system.terminal import Advance, progress
 from .metrics import Divergence
@@ -78,7 +76,7 @@ class _Comparison:
     def _shown(self, side: int, pictures: Sequence[Media], advance: Advance) -> list[Feeds]:
         """This model's inputs for each picture with the writer's answer. It answers too, if it can run whole."""
         loaded, device = self._pair.models[side], self._pair.request.device
-        reader, prompts = PictureReader(loaded, device), list[Feeds]()
+        reader, prompts = reader_for(loaded, device), list[Feeds]()
         for picture in pictures:
             prompts.append(reader.prompt(picture) if self.stages else self._prompt_and_stages(side, reader, picture))
             advance(0.5 / len(pictures))
@@ -91,35 +89,14 @@ class _Comparison:
         return [with_answer(reader, prompt, ids) for prompt, ids in zip(prompts, judged, strict=True)]
 
     def _prompt_and_stages(self, side: int, reader: PictureReader, picture: Media) -> Feeds:
-        parts, decoder, embedder = self._pair.models[side].parts, self._roles.decoder, self._roles.embedder or ""
-        with _recorded(reader, [part for part in parts if part not in self._roles.parts]) as calls:
-            prompt = reader.prompt(picture)
+        parts, decoder, calls = self._pair.models[side].parts, self._roles.decoder, list[Call]()
+        prompt = reader.prompt(picture, calls)
         token, feeds, further = np.zeros((1, 1), np.int64), prompt, list[Call]()
         is_stateful = bool(parts[decoder].get_variables())
         for _ in range(FURTHER_TOKENS):
-            feeds = reader.after(feeds, token) if is_stateful else with_answer(reader, feeds, np.tile(token, 2))
-            further += [(embedder, token_feeds(parts[embedder], token)), (decoder, feeds)]
+            feeds = feeds_after(reader, feeds, token) if is_stateful else with_answer(reader, feeds, np.tile(token, 2))
+            further += [(part, token_feeds(parts[part], token)) for part in self._roles.embedders.values()]
+            further.append((decoder, feeds))
         first = Stage("first token after a picture", [*calls, (decoder, prompt)], decoder=decoder)
         self.stages = [first, Stage(FURTHER_TOKEN, further, FURTHER_TOKENS)]
         return prompt
-
-
-@contextmanager
-def _recorded(reader: PictureReader, parts: Sequence[str]) -> Iterator[list[Call]]:
-    """What optimum gives these parts meanwhile."""
-    calls, hosts = list[Call](), {name: host for name, host in reader.model.components.items() if name in parts}
-
-    def recording(part: str, host: Any) -> Any:
-        def infer(inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            calls.append((part, {name: np.array(value) for name, value in given_feeds(host.model, inputs).items()}))
-            return compiled[part](inputs, *args, **kwargs)
-
-        return infer
-
-    compiled = {}
-    for part, host in hosts.items():
-        host.compile()
-        compiled[part], host.request = host.request, recording(part, host)
-    yield calls
-    for part, host in hosts.items():
-        host.request = compiled[part]

@@ -74,7 +74,9 @@ def with_word_errors(
 
 
 def _seconds(clip: Media) -> float:
-    return float(import_extra("soundfile", "hf", "Reading audio").info(clip.path).duration)
+    import soundfile
+
+    return float(soundfile.info(clip.path).duration)
 
 
 def _words(text: str) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import openvino as ov
 
 from ..data.media import read_image
-from ..primitives.errors import WcompressError, import_extra, warn
+from ..primitives.errors import WcompressError, warn
 from ..runtime.model import LoadedModel
 from .outcome import Work
 from .pipelines import Loader, genai, streamed
@@ -41,7 +41,6 @@ def _converse(load: Loader, request: RunRequest, pipeline: str, kinds: Sequence[
 
 def _picture(given: Given) -> ov.Tensor:
     assert given.file is not None
-    import_extra("PIL", "genai", "Reading images")
     return ov.Tensor(np.array(read_image(given.file))[None])
 
 

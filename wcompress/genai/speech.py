@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.errors import WcompressError, import_extra, one_of
+from ..data.media import resampled
+from ..primitives.errors import WcompressError, one_of
 from ..system.text import read_config
 from .outcome import Work
 from .pipelines import Loader, streamed
@@ -44,7 +45,8 @@ def _language(load: Loader, language: str | None) -> dict[str, str]:
 
 
 def _seconds_of(file: Path) -> float:
-    soundfile = import_extra("soundfile", "genai", "Reading audio")
+    import soundfile
+
     try:
         seconds = float(soundfile.info(file).duration)
     except soundfile.SoundFileError as error:
@@ -58,13 +60,12 @@ def _seconds_of(file: Path) -> float:
 
 def _samples_of(file: Path) -> NDArray[Any]:
     """The whole of it, in one channel."""
-    soundfile = import_extra("soundfile", "genai", "Reading audio")
+    import soundfile
+
     try:
         with soundfile.SoundFile(file) as opened:
             rate, blocks = opened.samplerate, opened.blocks(_BLOCK, dtype="float32", always_2d=True)
             samples = np.concatenate([block.mean(1) for block in blocks])
     except soundfile.SoundFileError as error:
         raise WcompressError(f"Cannot read the clip {file}: {error}") from None
-    if rate != _RATE:
-        samples = import_extra("scipy.signal", "genai", "Reading audio").resample_poly(samples, _RATE, rate)
-    return samples
+    return resampled(samples, rate, _RATE)

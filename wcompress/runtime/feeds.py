@@ -9,9 +9,11 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..core.weight import Role
+from ..data.inputs import DEEPSTACK, SEEN, token_axis
 from ..data.media import Feeds
 from ..data.tokens import Ids
 from ..frameworks.openvino.discover import discover
+from ..ir.nodes import constant_behind, consumers
 from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from .runner import inputs_of
@@ -62,8 +64,11 @@ def completed(model: ov.Model, known: Feeds, batch: int, length: int, past: int 
             value = np.broadcast_to(positions, (*shape_of(port, 3, 1)[:-2], batch, length))
         elif name == "cache_position":
             value = positions
-        elif name == "token_type_ids":
+        elif name in ("token_type_ids", SEEN):
             value = np.zeros((batch, length))
+        elif name == DEEPSTACK:  # one row for each block that reads it, which no token takes
+            picked = (constant_behind(node.input_value(1)) for node in consumers(port.get_node()) if node.inputs()[1:])
+            value = np.zeros(shape_of(port, 1 + max(int(index.max()) for index in picked if index is not None), 1))
         elif name == "beam_idx":
             value = np.arange(batch)
         elif name.startswith("past_key_values"):
@@ -82,15 +87,21 @@ def token_feeds(model: ov.Model, ids: Ids) -> Feeds:
 
 def takes_any(model: ov.Model, axis: int) -> bool:
     """Whether its inputs may have any size along the axis: 0 for the batch, 1 for the tokens."""
-    shapes = [port.partial_shape for name, port in inputs_of(model).items() if not name.startswith("past_key_values")]
-    return all(
-        shape.rank.is_static and len(shape) and (len(shape) <= axis or shape[axis].is_dynamic) for shape in shapes
-    )
+
+    def is_free(name: str, shape: ov.PartialShape) -> bool:
+        if shape.rank.is_dynamic or not len(shape):
+            return False
+        own = axis + max(token_axis(name, len(shape)) - 1, 0)
+        return bool(len(shape) <= own or shape[own].is_dynamic)
+
+    inputs = inputs_of(model).items()
+    return all(is_free(name, port.partial_shape) for name, port in inputs if not name.startswith("past_key_values"))
 
 
 def tokens_in(feeds: Feeds) -> int:
     """Sequences times their length; for other inputs, only a rough measure."""
-    return max(math.prod(value.shape[:2]) for value in feeds.values())
+    values = [feeds["inputs_embeds"]] if "inputs_embeds" in feeds else feeds.values()
+    return max(math.prod(value.shape[:2]) for value in values)
 
 
 def given_feeds(model: ov.Model, item: Any) -> Feeds:

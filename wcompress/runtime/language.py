@@ -18,6 +18,7 @@ from .sampling import Logits
 from .stepwise import outputs_in_segments
 
 _ENCODED = "encoder_hidden_states"
+_PER_LAYER = "text_embeddings_per_layer"
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,17 @@ class Roles:
     decoder: str
     encoder: str | None = None
     embedder: str | None = None
+    layer_embedder: str | None = None  # gives each token an embedding for each block
+
+    @property
+    def embedders(self) -> dict[str, str]:
+        """By the decoder's input that each fills."""
+        found = {"inputs_embeds": self.embedder, "per_layer_inputs": self.layer_embedder}
+        return {name: part for name, part in found.items() if part is not None}
 
     @property
     def parts(self) -> list[str]:
-        return [part for part in (self.encoder, self.embedder, self.decoder) if part is not None]
+        return [part for part in (self.encoder, *self.embedders.values(), self.decoder) if part is not None]
 
 
 def language_roles(parts: Mapping[str, ov.Model]) -> Roles | None:
@@ -38,7 +46,7 @@ def language_roles(parts: Mapping[str, ov.Model]) -> Roles | None:
     if {"encoder", "decoder"} <= parts.keys() and token_input(parts["decoder"]):
         return Roles("decoder", encoder="encoder")
     if {LANGUAGE_PART, "text_embeddings"} <= parts.keys():
-        return Roles(LANGUAGE_PART, embedder="text_embeddings")
+        return Roles(LANGUAGE_PART, embedder="text_embeddings", layer_embedder=_PER_LAYER if _PER_LAYER in parts else None)
     (name, model), *others = parts.items()
     return Roles(name) if not others and _is_causal(model) else None
 
@@ -89,9 +97,8 @@ class LanguageModel:
     def decoder_feeds(self, ids: Ids, past: int = 0) -> Feeds:
         decoder = self._parts[self._roles.decoder]
         known = {token_input(decoder) or "input_ids": ids, **self._context}
-        if self._roles.embedder is not None:
-            embedder = self._runner(self._roles.embedder)
-            known["inputs_embeds"] = embedder(token_feeds(embedder.model, ids))[0].copy()
+        for name, part in self._roles.embedders.items():
+            known[name] = self._runner(part)(token_feeds(self._parts[part], ids))[0].copy()
         return completed(decoder, known, len(ids), ids.shape[1], past)
 
     def next_feeds(self, ids: Ids) -> Feeds:

@@ -12,8 +12,7 @@ from ..system.stamps import Stamps
 from ..system.text import read_config
 from .checkpoint.open import open_checkpoint
 from .checkpoint.tensors import NotUnderstood
-from .direct.decoder import check_config
-from .direct.export import build
+from .direct.export import build, model_of, task_of
 from .export.launch import export_model, has_diffusers, has_optimum
 from .origin import Export
 from .place import ADAPTER_CONFIG, Place, exported_files
@@ -121,12 +120,10 @@ def _built(request: SourceRequest, model: Place, adapter: Place | None, work: Pa
     for folder in (unpacked := work / "checkpoint", built := work / "built"):
         folder.mkdir()
     checkpoint = open_checkpoint(model.path, unpacked, adapter.path if adapter else None, model.variant)
-    if model.kind == "gguf":
-        check_config(checkpoint.config, request.task)
-    files = build(checkpoint, built)
+    files, notes = build(checkpoint, built, task_of(checkpoint.folder, request.task))
     for note in complete_export(checkpoint.folder, built):
         warn(note)
-    return Source(files, model.label, _export_of(model, DIRECT), checkpoint.notes)
+    return Source(files, model.label, _export_of(model, DIRECT), (*checkpoint.notes, *notes))
 
 
 def _check_description(request: SourceRequest, model: Place) -> None:
@@ -135,9 +132,8 @@ def _check_description(request: SourceRequest, model: Place) -> None:
         raise NotUnderstood("it is a diffusion pipeline")
     if "config.json" not in model.names:
         raise NotUnderstood("it has no config.json")
-    if "modules.json" in model.names:
-        raise NotUnderstood("it is a sentence-transformers model")
-    check_config(config := read_config(model.path / "config.json"), request.task)
+    model.fetch([name for name in model.names if name == "modules.json"])
+    model_of(config := read_config(model.path / "config.json"), task_of(model.path, request.task))
     if request.trust_remote_code and config.get("auto_map") and request.exporter != DIRECT:
         raise NotUnderstood("it has code of its own, which was allowed to run")
     if any(".safetensors" not in form for form in model.forms):

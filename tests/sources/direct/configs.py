@@ -57,3 +57,75 @@ VARIANTS = {
     "sparse step": ("qwen3_moe", {"decoder_sparse_step": 2, "use_sliding_window": True, **_EXPERTS, **_WINDOW}),
     "short rope": ("phi3", FAMILIES["phi4"][1] | {"original_max_position_embeddings": 64}),
 }
+
+_DELTA = {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN3_5 = {"full_attention_interval": 2, **_DELTA}
+QWEN3_5_EXPERTS = {"shared_expert_intermediate_size": 64, **QWEN3_5, **_EXPERTS}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 64,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "vocab_size_per_layer_input": 512,
+    "hidden_size_per_layer_input": 64,
+    "final_logit_softcapping": 3.0,
+    **_WINDOW,
+}
+GEMMA4_EXPERTS = {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "global_head_dim": 64,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 96,
+    **_WINDOW,
+}
+_MAMBA = {
+    "layer_types": ["mamba", "attention"],
+    "mamba_n_heads": 8,
+    "mamba_d_state": 16,
+    "shared_intermediate_size": 128,
+    **FAMILIES["granite"][1],
+}
+_LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 96,
+    "kv_lora_rank": 64,
+    "head_dim": 16,
+    "qk_rope_head_dim": 16,
+    "qk_nope_head_dim": 48,
+    "v_head_dim": 32,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "moe_intermediate_size": 64,
+}
+# These need transformers 5.
+NEWER = {
+    "qwen3_5": ("qwen3_5_text", QWEN3_5),
+    "qwen3_5_moe": ("qwen3_5_moe_text", QWEN3_5_EXPERTS),
+    "gemma4": ("gemma4_text", GEMMA4),
+    "gemma4_moe": ("gemma4_text", GEMMA4_EXPERTS),
+    "gpt_oss": ("gpt_oss", {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96, **_WINDOW}),
+    "lfm2": ("lfm2", {"full_attn_idxs": [1], "block_ff_dim": 300, "block_multiple_of": 64}),
+    "granite4": ("granitemoehybrid", {"num_local_experts": 4, "intermediate_size": 96, **_MAMBA}),
+    "deepseek": (
+        "deepseek_v3",
+        {"rope_scaling": {"type": "yarn", "factor": 16.0, "mscale": 0.7, "mscale_all_dim": 1.0, **_TRAINED}, **_LATENT},
+    ),
+}
+NEWER_VARIANTS = {
+    "one key head for each": ("qwen3_5_text", QWEN3_5 | {"linear_num_key_heads": 4, "linear_value_head_dim": 16}),
+    "convolution with biases": ("lfm2", {"layer_types": ["full_attention", "conv"], "conv_bias": True}),
+    "dense mamba": (
+        "granitemoehybrid",
+        {"num_local_experts": 0, "mamba_n_groups": 2, "position_embedding_type": "rope", "mamba_proj_bias": True} | _MAMBA,
+    ),
+    "whole queries": ("deepseek_v3", _LATENT | {"q_lora_rank": None, "rope_interleave": False, "n_group": 1, "topk_group": 1}),
+}

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from .decoders import write_decoder
@@ -14,3 +16,11 @@ def decoder(tmp_path_factory):
         return made[name]
 
     return checkpoint
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """The same for a vision-language model."""
+    from .seeing import write_seeing
+
+    return functools.cache(lambda name: write_seeing(name, tmp_path_factory.mktemp("seeing")))

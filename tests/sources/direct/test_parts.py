@@ -10,9 +10,8 @@ from safetensors.torch import save_file
 
 from wcompress import WcompressError
 from wcompress.sources.checkpoint.tensors import NotUnderstood
-from wcompress.sources.direct.families import FAMILIES
+from wcompress.sources.direct.decoders.families import FAMILIES
 from wcompress.sources.direct.nodes import END, i64
-from wcompress.sources.direct.parts import linear_shapes
 
 from ...graphs import CORE, relative_error
 from .decoders import EXACT, TOKENS, built, logits_step_by_step
@@ -29,17 +28,13 @@ class RunningSum:
         self._width = fields.size("hidden_size")
         self._rank = fields.size("sum_rank")
 
-    def shapes(self):
-        yield from linear_shapes("summing.in_proj", self._rank, self._width)
-        yield from linear_shapes("summing.out_proj", self._width, self._rank)
-
     def output(self, context, block, index, source):
         scope = block / "summing"
-        state, past = context.read_state(f"sum.{index}", [1, self._rank])
-        terms = context.layers.linear(scope / "in_proj", source)
+        state, past = context.read_state(index, "sum", [1, self._rank])
+        terms = context.layers.linear(scope / "in_proj", source, self._rank)
         sums = scope.add(past, scope("cumsum", "CumSum", terms, i64(1)))
         context.write_state(state, scope.slice(sums, -1, END, 1))
-        return context.layers.linear(scope / "out_proj", sums)
+        return context.layers.linear(scope / "out_proj", sums, self._width)
 
 
 class RunningSumInTorch(torch.nn.Module):
@@ -82,7 +77,7 @@ def test_a_new_mixer_runs_beside_attention_with_a_state_of_its_own(decoder, tmp_
     reference = write_hybrid(decoder("qwen2"), tmp_path / "in", summing)
     model = built(tmp_path / "in", tmp_path / "out")
     caches = {f"past_key_values.{attending}.{kind}present.{attending}.{kind}" for kind in ("key", "value")}
-    assert {variable.info.variable_id for variable in model.get_variables()} == {f"sum.{summing}", *caches}
+    assert {variable.info.variable_id for variable in model.get_variables()} == {f"past_key_values.{summing}.sumpresent.{summing}.sum", *caches}
     with torch.no_grad():
         expected = reference(torch.from_numpy(TOKENS[:1]), use_cache=False).logits.numpy()
     assert relative_error(logits_step_by_step(CORE.compile_model(model, "CPU", EXACT), rows=1), expected) < 2e-5
@@ -97,7 +92,7 @@ def test_a_new_mixer_runs_beside_attention_with_a_state_of_its_own(decoder, tmp_
         (
             {"layer_types": ["running_sum", "full_attention", "running_sum"], "num_hidden_layers": 3},
             WcompressError,
-            "lacks model.layers.2.summing.in_proj.weight",
+            "lacks .*model.layers.2.summing.in_proj.weight",
         ),
         ({"layer_types": ["running_sum", "mamba"]}, NotUnderstood, "sets layer_types"),
         ({"sum_decay": 0.5}, NotUnderstood, "sets sum_decay"),

@@ -4,6 +4,7 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 import pytest
+import torch
 import transformers as hf
 from safetensors.numpy import save_file
 from scipy.special import log_softmax
@@ -12,6 +13,8 @@ from ...graphs import CORE, gaussian, relative_error
 from .decoders import (
     EXACT,
     FAMILIES,
+    NEWER,
+    NEWER_VARIANTS,
     PROMPT_LENGTH,
     TOKENS,
     VARIANTS,
@@ -21,15 +24,15 @@ from .decoders import (
 )
 
 
-@pytest.mark.parametrize("name", FAMILIES | VARIANTS)
+@pytest.mark.parametrize("name", FAMILIES | VARIANTS | NEWER | NEWER_VARIANTS)
 def test_the_logits_are_those_of_transformers_with_padding_and_a_cache(decoder, tmp_path, name):
     compiled = CORE.compile_model(built(decoder(name), tmp_path), "CPU", EXACT)
-    # Gemma 3 scales its embedding by a number that is rounded to the checkpoint's type.
-    tolerance = 1e-3 if name == "gemma3" else 2e-5
+    # Gemma scales its embedding by a number that is rounded to the checkpoint's type.
+    tolerance = 1e-3 if name in ("gemma3", "gemma4", "gemma4_moe") else 2e-5
     assert relative_error(logits_step_by_step(compiled), logits_in_torch(decoder(name))) < tolerance
 
 
-@pytest.mark.parametrize("name", FAMILIES | VARIANTS)
+@pytest.mark.parametrize("name", FAMILIES | VARIANTS | NEWER | NEWER_VARIANTS)
 def test_the_config_that_transformers_saves_gives_the_same_model(decoder, tmp_path, name):
     resaved = tmp_path / "resaved"
     hf.AutoConfig.from_pretrained(decoder(name)).save_pretrained(resaved)
@@ -56,11 +59,12 @@ def scored_in_torch(checkpoint):
     return np.take_along_axis(log_chances, TOKENS[0, 1:, None], axis=-1)[:, 0]
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "gemma2"])  # which has no fused attention
+@pytest.mark.parametrize("name", [name for name in FAMILIES | NEWER if name != "gemma2"])  # which has no fused attention
 def test_paged_attention_keeps_the_windows_and_takes_an_adapter(decoder, tmp_path, name):
     model, adapted = hf.AutoModelForCausalLM.from_pretrained(decoder(name)).float(), tmp_path / "adapted"
     lora = {}
-    for seed, (path, layer) in enumerate(pair for pair in model.named_modules() if pair[0].endswith("_proj")):
+    linear = [pair for pair in model.named_modules() if pair[0].endswith("_proj") and ".experts" not in pair[0]]
+    for seed, (path, layer) in enumerate(pair for pair in linear if isinstance(pair[1], torch.nn.Linear)):
         down, up = gaussian(8, layer.in_features, seed=seed) / 16, gaussian(layer.out_features, 8, seed=seed) / 8
         lora |= {f"base_model.model.{path}.lora_A.weight": down, f"base_model.model.{path}.lora_B.weight": up}
         layer.weight.data += layer.weight.new_tensor(up @ down)

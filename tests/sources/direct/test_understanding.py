@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from wcompress import WcompressError
 from wcompress.sources.checkpoint.tensors import NotUnderstood
-from wcompress.sources.direct.decoder import check_config
+from wcompress.sources.direct.export import model_of
 
 from .decoders import built
 
@@ -26,7 +26,7 @@ def config_of(folder, **changes):
     [
         ("llama", {"model_type": "olmo"}, "its type is olmo"),
         ("llama", {"model_type": ["llama"]}, "its type is"),
-        ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "sets architectures"),
+        ("llama", {"architectures": ["LlamaForQuestionAnswering"]}, "sets architectures"),
         ("llama", {"clip_qkv": 8.0}, "sets clip_qkv to 8.0"),
         ("llama", {"use_rope": False}, "sets use_rope to false"),
         ("llama", {"rope_interleaved": True}, "sets rope_interleaved to true"),
@@ -48,13 +48,13 @@ def config_of(folder, **changes):
 )
 def test_an_unknown_setting_is_left_to_optimum(decoder, name, changes, reason):
     with pytest.raises(NotUnderstood, match=reason):
-        check_config(config_of(decoder(name), **changes), None)
+        model_of(config_of(decoder(name), **changes), None)
 
 
 def test_another_task_is_left_to_optimum(decoder):
-    check_config(config_of(decoder("qwen3")), "text-generation-with-past")
-    with pytest.raises(NotUnderstood, match="the task is feature-extraction"):
-        check_config(config_of(decoder("qwen3")), "feature-extraction")
+    model_of(config_of(decoder("qwen3")), "text-generation-with-past")
+    with pytest.raises(NotUnderstood, match="the task is token-classification"):
+        model_of(config_of(decoder("qwen3")), "token-classification")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_another_task_is_left_to_optimum(decoder):
 )
 def test_a_senseless_setting_is_named(decoder, name, changes, message):
     with pytest.raises(WcompressError, match=message):
-        check_config(config_of(decoder(name), **changes), None)
+        model_of(config_of(decoder(name), **changes), None)
 
 
 def changed(decoder, name, folder, change):
@@ -116,12 +116,6 @@ def test_a_tied_weight_may_be_stored_under_either_name_and_buffers_are_harmless(
 
     model = built(changed(decoder, "llama", tmp_path / "in", change), tmp_path / "out")
     assert constants(model) == constants(built(decoder("llama"), tmp_path / "original"))
-
-
-def test_an_embedder_with_a_decoders_config_is_left_to_optimum(decoder, tmp_path):
-    (shutil.copytree(decoder("qwen3"), tmp_path / "in") / "modules.json").write_text("[]")
-    with pytest.raises(NotUnderstood, match="sentence-transformers"):
-        built(tmp_path / "in", tmp_path / "out")
 
 
 def test_a_missing_generation_config_is_made_from_the_config(decoder, tmp_path):

@@ -86,8 +86,7 @@ class Card:
         yield " ".join([*map(text, self.loading.remarks), "Run this in the model's folder:"])
         yield code("python", self.loading.code)
         if self.loading.command:
-            extra = " and its `genai` extra" * (self.loading.kind in (Kind.VISION_LANGUAGE, Kind.SPEECH))
-            yield f"With wcompress{extra} installed, this tries it from the command line:"
+            yield "With wcompress installed, this tries it from the command line:"
             yield code("sh", self.loading.command)
         yield bullets(report.notes)
 

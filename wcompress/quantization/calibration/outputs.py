@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...algorithms.comparison import rows_of_output
 from ...data.dataset import Data
 from ...data.held_chats import Answered, answered, as_one_batch
+from ...data.inputs import DEEPSTACK, token_axis
 from ...data.media import Feeds
 from ...frameworks.openvino.target import GraphTarget
 from ...ir import kinds, kv_cache
@@ -110,8 +111,8 @@ def _predictions(
 
 def _with_first_sequence_again(feeds: Feeds) -> Feeds:
     def longer(name: str, values: NDArray[Any]) -> NDArray[Any]:
-        axis = values.ndim - 2 if name == "position_ids" else 0  # some models have several for each token
-        return values if name == "cache_position" else np.concatenate([values, values.take([0], axis)], axis)
+        axis = token_axis(name, values.ndim) - 1
+        return values if name in ("cache_position", DEEPSTACK) else np.concatenate([values, values.take([0], axis)], axis)
 
     found = {name: longer(name, values) for name, values in feeds.items()}
     return found | {name: np.arange(len(ids), dtype=ids.dtype) for name, ids in found.items() if name == "beam_idx"}

@@ -6,7 +6,7 @@ from ...data.dataset import Data
 from ...data.media import Feeds, spread
 from ...runtime.language import Roles
 from ...runtime.model import LoadedModel
-from ...runtime.pictures import PictureReader, answer_to, pictures_of, with_answer
+from ...runtime.pictures import answer_to, pictures_of, reader_for, with_answer
 from ...runtime.runner import Runner
 from ...system.terminal import progress
 from ..sizes import DataSize
@@ -22,7 +22,7 @@ def answered_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: DataS
     A picture takes from a few dozen tokens to a few thousand, so the first one decides how many are used.
     """
     first, *others = pictures_of(data, size.samples or _MOST_PICTURES[size.thorough])
-    reader, language = PictureReader(loaded, exact=False), Runner(loaded.parts[roles.decoder], exact=False)
+    reader, language = reader_for(loaded, exact=False), Runner(loaded.parts[roles.decoder], exact=False)
     prompt = reader.prompt(first)
     if size.held_out or size.samples is None:
         tokens = _HELD_OUT_TOKENS if size.held_out else _TOKENS[size.thorough]

@@ -1,11 +1,13 @@
 """Opens a checkpoint's files as one float model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ...primitives.errors import WcompressError
 from ...system.text import read_config
-from .experts import unstacked
+from .experts import transposed, unstacked
 from .gguf.open import open_gguf
+from .names import renamed
 from .peft.files import CONFIG, read_settings
 from .peft.merge import merged
 from .quantized.open import dequantized
@@ -31,4 +33,6 @@ def base_model_of(adapter: Path) -> tuple[str, str | None]:
 
 def _open_folder(folder: Path, variant: str | None) -> Checkpoint:
     config = read_config(folder / "config.json")
-    return dequantized(folder, config, unstacked(tensors_of(folder, variant), config.get("model_type")))
+    kind = config.get("model_type")
+    checkpoint = dequantized(folder, config, unstacked(renamed(tensors_of(folder, variant), kind), kind))
+    return replace(checkpoint, tensors=transposed(checkpoint.tensors)) if kind == "gpt_oss" else checkpoint

@@ -20,7 +20,7 @@ def row_tiles(shape: tuple[int, ...]) -> Iterator[slice]:
 
 
 def joined(tiles: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    whole, start = np.empty(shape, dtype), 0
+    whole, start = np.zeros(shape, dtype), 0
     with np.errstate(over="ignore", invalid="ignore"):  # whoever rounds the weight names values that are not finite
         for tile in tiles:
             whole[start : start + len(tile)] = tile

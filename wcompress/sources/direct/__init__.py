@@ -1,1 +1,1 @@
-"""Builds a decoder's graph straight from its checkpoint, as optimum-intel would export it."""
+"""Builds a model's graphs straight from its checkpoint, as optimum-intel would export them."""

@@ -1,39 +1,81 @@
-"""Writes a checkpoint's graph and configs. The weights stay in the checkpoint's files."""
+"""Writes a checkpoint's graphs and configs. The weights stay in the checkpoint's files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...ir.files import ModelFiles
+from ...ir.loader_files import modules_in
 from ...ir.streamed import save_ir
+from ...primitives.arrays import FLOAT_TYPES
 from ...system.text import read_config
 from ..checkpoint.tensors import Checkpoint, NotUnderstood
-from .accounting import accounted
-from .decoder import EMBEDDING, Decoder
-from .graph import graph_of
+from .decoders.families import FAMILIES
+from .decoders.text import TextModel
+from .encoders.bert import BERTS, Bert
+from .encoders.whisper import Whisper
+from .fields import Fields
 from .inert import OF_GENERATION
-from .layers import Layers
+from .ledger import Ledger
+from .model import FEATURES, Model
+from .seeing.gemma3 import Gemma3
+from .seeing.gemma4 import Gemma4
+from .seeing.qwen import QWENS, Qwen
 
 _GENERATION = "generation_config.json"
+_MODELS: dict[str, Callable[[Mapping[str, Any], str | None], Model]] = {
+    **dict.fromkeys(BERTS, Bert),
+    **dict.fromkeys(QWENS, Qwen),
+    "gemma3": Gemma3,
+    "gemma4": Gemma4,
+    "whisper": Whisper,
+}
 
 
-def build(checkpoint: Checkpoint, folder: Path) -> ModelFiles:
-    """If it raises `NotUnderstood`, nothing was written."""
-    if (checkpoint.folder / "modules.json").exists():
-        raise NotUnderstood("it is a sentence-transformers model")
-    decoder = Decoder(checkpoint.config)
-    tensors = accounted(decoder, checkpoint.tensors)
-    float_type = decoder.float_type or tensors[EMBEDDING].dtype.name
-    layers = Layers(tensors, float_type, decoder.activation, decoder.epsilon, offset_gains=decoder.family.offset_gains)
-    model = graph_of(decoder, layers)
-    xml = folder / "openvino_model.xml"
-    in_config = {name: value for name, value in checkpoint.config.items() if name in OF_GENERATION}
-    generation = read_config(checkpoint.folder / _GENERATION) or {k: v for k, v in in_config.items() if v is not None}
-    save_ir(model, xml)
-    _write(folder / "config.json", {**checkpoint.config, "architectures": [decoder.family.architecture]})
-    _write(folder / _GENERATION, generation)
-    return ModelFiles({"": xml}, folder, {"": list(layers.links.values())})
+def task_of(folder: Path, given: str | None) -> str | None:
+    """None leaves it to the config's architecture, which an embedder keeps from the model that it was trained from."""
+    if given not in (None, "auto"):
+        return given
+    return FEATURES if "Pooling" in modules_in(folder).values() else None
+
+
+def model_of(config: Mapping[str, Any], task: str | None) -> Model:
+    """Raises `NotUnderstood` if the config alone shows that the model must go to optimum."""
+    kind = config.get("model_type")
+    if not isinstance(kind, str) or not (kind in FAMILIES or kind in _MODELS):
+        raise NotUnderstood(f"its type is {kind}" if kind else "its config names no model_type")
+    _float_type(config)
+    return _MODELS.get(kind, TextModel)(config, task)
+
+
+def build(checkpoint: Checkpoint, folder: Path, task: str | None = None) -> tuple[ModelFiles, list[str]]:
+    """And notes for the summary. If it raises `NotUnderstood`, nothing was written."""
+    model, ledger = model_of(checkpoint.config, task), Ledger(checkpoint.tensors)
+    graphs = model.graphs(ledger, _float_type(checkpoint.config) or ledger.float_type())
+    ledger.close(model.architecture)
+    files = {part: folder / f"openvino_{part}{'_' * bool(part)}model.xml" for part in sorted(graphs)}
+    for part, graph in graphs.items():
+        graph.model.set_friendly_name(model.architecture)
+        save_ir(graph.model, files[part])
+    _write(folder / "config.json", {**checkpoint.config, "architectures": [model.architecture]})
+    if any(graph.model.get_variables() for graph in graphs.values()):
+        _write(folder / _GENERATION, read_config(checkpoint.folder / _GENERATION) or _of_generation(checkpoint.config))
+    return ModelFiles(files, folder, {part: graph.links for part, graph in graphs.items()}), ledger.notes
+
+
+def _of_generation(config: Mapping[str, Any]) -> dict[str, Any]:
+    fields = [*(config.get("text_config") or {}).items(), *config.items()]
+    return {name: value for name, value in fields if name in OF_GENERATION and value is not None}
+
+
+def _float_type(config: Mapping[str, Any]) -> str | None:
+    fields = Fields(config)
+    types = {name: fields.get(name) for name in ("dtype", "torch_dtype")}
+    for name, value in types.items():
+        if not isinstance(value, str | None):
+            raise fields.wrong(name, "the name of a float type")
+    return next((str(value) for value in types.values() if value in FLOAT_TYPES), None)
 
 
 def _write(path: Path, fields: Mapping[str, Any]) -> None:

@@ -7,8 +7,11 @@ from typing import Any
 
 from ...primitives.errors import WcompressError
 from ..checkpoint.tensors import NotUnderstood
+from .inert import HARMLESS, NEUTRAL
+from .nodes import ACTIVATIONS
 
 _MOST = 1 << 24
+MOST_LAYERS = 512
 
 
 class Fields:
@@ -68,6 +71,37 @@ class Fields:
         if not isinstance(value, dict):
             raise self.wrong(name, "an object")
         return value
+
+    def part(self, name: str, defaults: Mapping[str, Any]) -> "Fields":
+        """Those of a config within this one."""
+        return Fields(self.object(name), defaults, f"{self._within}{name}.")
+
+    def activation(self, name: str) -> str:
+        if (value := self.get(name)) not in ACTIVATIONS:
+            raise self.unknown(name)
+        return str(value)
+
+    def heads(self, name: str, width: int) -> int:
+        if width % (count := self.size(name)):
+            raise self.wrong(name, f"a divisor of the width, {width}")
+        return count
+
+    def classes(self) -> int:
+        return self.size("num_labels", len(self.object("id2label")) or 2)
+
+    def architecture(self, by_task: Mapping[str, str], task: str | None) -> tuple[str, str]:
+        """The task to build for, and the class that was saved. `by_task` names the class of each, the usual first."""
+        tasks = {name: each for each, name in by_task.items()}
+        saved = self.get("architectures") or [next(iter(by_task.values()))]
+        if saved not in ([name] for name in tasks):
+            raise self.unknown("architectures")
+        if task is not None and task not in by_task:
+            raise NotUnderstood(f"the task is {task}")
+        return task or tasks[saved[0]], saved[0]
+
+    def check_config_read(self, harmless: Collection[str] = (), neutral: Mapping[str, Any] | None = None) -> None:
+        """Of a whole config, or of that of one of its towers."""
+        self.check_all_read({*HARMLESS, *harmless}, {**NEUTRAL, **(neutral or {})})
 
     def check_all_read(self, harmless: Collection[str] = (), neutral: Mapping[str, Any] | None = None) -> None:
         """A `neutral` field changes nothing while it has the value that is given for it there."""

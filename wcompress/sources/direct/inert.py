@@ -1,4 +1,4 @@
-"""The fields of a config that do not change what a decoder computes."""
+"""The fields of a config that do not change what a model computes."""
 
 # A checkpoint with no generation_config.json keeps these in its config.
 OF_GENERATION = frozenset(
@@ -11,7 +11,8 @@ OF_GENERATION = frozenset(
 )
 _OF_TRAINING = """
     initializer_range attention_dropout resid_pdrop embd_pdrop router_aux_loss_coef router_jitter_noise pretraining_tp
-    gradient_checkpointing finetuning_task problem_type id2label label2id
+    gradient_checkpointing finetuning_task problem_type id2label label2id attention_probs_dropout_prob
+    hidden_dropout_prob classifier_dropout aux_loss_alpha seq_aux init_method
 """
 _OF_RUNNING = """
     use_cache cache_implementation _attn_implementation _attn_implementation_autoset attn_implementation return_dict
@@ -21,6 +22,7 @@ _OF_RUNNING = """
 _OF_RECORDS = """
     _name_or_path _commit_hash _from_model_config transformers_version transformers.js_config unsloth_fixed
     unsloth_version is_llama_config tokenizer_class sep_token_id unk_token_id auto_map quantization_config
+    model_type dtype torch_dtype
 """
 HARMLESS = OF_GENERATION.union(_OF_TRAINING.split(), _OF_RUNNING.split(), _OF_RECORDS.split())
 

@@ -6,9 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import openvino as ov
+import openvino.opset13 as opset
 from openvino.utils.node_factory import NodeFactory
 
 END = 2**63 - 1
+HIDDEN = -65504.0  # the score of what attention must not see: the least f16
+ACTIVATIONS = SILU, GELU, GELU_TANH = "silu", "gelu", "gelu_pytorch_tanh"
 Port: TypeAlias = ov.Output
 
 
@@ -26,6 +29,19 @@ def i32(values: Any) -> Port:
 
 def f32(values: Any, rank: int = 0) -> Port:
     return constant(np.array(values, np.float32, ndmin=rank), np.float32)
+
+
+def given(name: str, shape: Sequence[int], kind: str = "i64") -> Port:
+    """An input of the graph."""
+    return opset.parameter(list(shape), getattr(ov.Type, kind), name=name).output(0)
+
+
+def rank_of(port: Port) -> int:
+    return len(port.get_partial_shape())
+
+
+def width_of(port: Port, axis: int = -1) -> int:
+    return int(port.get_partial_shape()[axis % rank_of(port)].get_length())
 
 
 class Scope:
@@ -88,3 +104,37 @@ class Scope:
 
     def zeros(self, shape: Port) -> Port:
         return self("zeros", "Broadcast", f32(0), shape, mode="numpy")
+
+    def range(self, start: Port, stop: Port) -> Port:
+        return self("arange", "Range", start, stop, i32(1), output_type="i64")
+
+    def split(self, source: Port, widths: Sequence[int]) -> list[Port]:
+        return list(self.node("split", "VariadicSplit", source, i64(-1), i64(widths)).outputs())
+
+    def sum(self, source: Port, axis: int, *, keep: bool = False) -> Port:
+        return self("sum", "ReduceSum", source, i64([axis]), keep_dims=keep)
+
+    def scaled(self, source: Port, factor: Any) -> Port:
+        return self.multiply(source, f32(factor, rank_of(source)))
+
+    def sigmoid(self, source: Port) -> Port:
+        return self("sigmoid", "Sigmoid", source)
+
+    def clamp(self, source: Port, least: float, most: float) -> Port:
+        return self("clamp", "Clamp", source, min=least, max=most)
+
+    def capped(self, source: Port, cap: float) -> Port:
+        return self.scaled(self("tanh", "Tanh", self("div", "Divide", source, f32(cap, rank_of(source)))), cap)
+
+    def activation(self, source: Port, name: str) -> Port:
+        if name == SILU:
+            return self("silu", "Swish", source)
+        return self("gelu", "Gelu", source, approximation_mode="TANH" if name == GELU_TANH else "ERF")
+
+    def over_its_rms(self, source: Port, epsilon: float) -> Port:
+        squares = self("pow", "Power", source, f32(2, rank_of(source)))
+        return self.over_root(source, self("mean", "ReduceMean", squares, i64([-1]), keep_dims=True), epsilon)
+
+    def over_root(self, source: Port, square: Port, epsilon: float) -> Port:
+        root = self("rsqrt", "Sqrt", self.add(square, f32(epsilon, rank_of(source))))
+        return self.multiply(source, self("rsqrt", "Divide", f32(1, rank_of(source)), root))

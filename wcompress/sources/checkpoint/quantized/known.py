@@ -29,6 +29,7 @@ _FIELDS = {
     "gptq": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND,
     "awq": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND,
     "auto-round": _OF_GPTQ_AND_AWQ + _OF_AUTO_ROUND + _OF_ITS_OWN_FORMAT,
+    "mxfp4": "modules_to_not_convert dequantize",
     "fp8": _OF_FP8,
     "fbgemm_fp8": _OF_FP8,
     "compressed-tensors": """

@@ -17,6 +17,7 @@ from .fp8 import Fp8
 from .gptq import Gptq
 from .known import check_fields
 from .layer import Layer
+from .mxfp4 import Mxfp4
 
 
 class _Method(Protocol):
@@ -36,6 +37,7 @@ _METHODS: dict[str, Callable[[Mapping[str, Any]], _Method]] = {
     "fp8": Fp8,
     "fbgemm_fp8": Fp8,
     "bitsandbytes": BitsAndBytes,
+    "mxfp4": Mxfp4,
 }
 _FOR_ACTIVATIONS = re.compile(r".*\.(input|output|activation|q|k|v|kv)_(scale|scale_ub|global_scale|zero_point)")
 _FOR_WEIGHTS = re.compile(r".*\.(weight[_.].+|qweight|qzeros|scales|g_idx|SCB|.+_scale_inv)")

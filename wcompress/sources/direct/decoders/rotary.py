@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checkpoint.tensors import NotUnderstood
-from .fields import Fields
+from ...checkpoint.tensors import NotUnderstood
+from ..fields import Fields
 from .windows import FULL, SLIDING
 
 Vector = NDArray[np.float32]
@@ -36,9 +36,15 @@ class Rotary:
     frequencies: Vector | LongRope
     gain: float = 1.0  # of the cosines and sines
     is_local: bool = False  # the layers with a window have it to themselves
+    sections: tuple[int, ...] = ()  # the frequencies of each axis, where a picture's tokens have several positions
+    score_gain: float = 1.0  # of latent attention's scores
 
 
 def rotary_blocks(fields: Fields, blocks: Sequence[int]) -> Sequence[int]:
+    if fields.has("position_embedding_type"):
+        if (kind := fields.get("position_embedding_type")) not in (None, "nope", "rope"):
+            raise fields.unknown("position_embedding_type")
+        return blocks if kind == "rope" else ()
     if not fields.has("no_rope_layer_interval"):
         return blocks
     interval = fields.size("no_rope_layer_interval")
@@ -47,31 +53,35 @@ def rotary_blocks(fields: Fields, blocks: Sequence[int]) -> Sequence[int]:
     return [index for index in blocks if (listed[index] if listed else (index + 1) % interval)]
 
 
-def rotaries_of(fields: Fields, head_width: int, aliases: Mapping[str, str]) -> tuple[Rotary, Rotary]:
+def rotaries_of(
+    fields: Fields, head_width: int, aliases: Mapping[str, str] | None = None, sliding_width: int | None = None
+) -> tuple[Rotary, Rotary]:
     """The embeddings of full and of sliding attention. Both spellings of transformers are read."""
     length = fields.size("max_position_embeddings", most=1 << 40)
     newer, older = fields.object("rope_parameters"), fields.object("rope_scaling")
 
-    def rotary(parameters: Mapping[str, Any], base_field: str) -> Rotary:
+    def rotary(parameters: Mapping[str, Any], base_field: str, width: int = head_width) -> Rotary:
         given = {"rope_theta": fields.get(base_field), **parameters}
         if (trained := fields.get(_TRAINED)) is not None:
             given[_TRAINED] = trained
         if fields.has("partial_rotary_factor"):
             given.setdefault("partial_rotary_factor", fields.get("partial_rotary_factor"))
-        elif given.get("partial_rotary_factor") not in (None, 1):
+        elif given.get("partial_rotary_factor") not in (None, 1) and given.get("rope_type") != "proportional":
             raise NotUnderstood("its rotary embedding turns only part of each head")
-        return _rotary(given, head_width, length, aliases)
+        own = {name: fields.get(name) for name in ("mrope_section", "mscale_all_dim") if fields.has(name)}
+        return _rotary(Fields(given, own, "the rotary embedding's "), width, length, aliases or {})
 
     if not fields.has("rope_local_base_freq"):
         return (rotary(older or newer, "rope_theta"),) * 2
     by_kind = Fields(newer, within="rope_parameters.")
     full, sliding = by_kind.object(FULL) | older, by_kind.object(SLIDING)
     by_kind.check_all_read()
-    return rotary(full, "rope_theta"), replace(rotary(sliding, "rope_local_base_freq"), is_local=True)
+    return rotary(full, "rope_theta"), replace(
+        rotary(sliding, "rope_local_base_freq", sliding_width or head_width), is_local=True
+    )
 
 
-def _rotary(parameters: Mapping[str, Any], head_width: int, length: int, aliases: Mapping[str, str]) -> Rotary:
-    fields = Fields(parameters, within="the rotary embedding's ")
+def _rotary(fields: Fields, head_width: int, length: int, aliases: Mapping[str, str]) -> Rotary:
     legacy = fields.get("type")
     kind = str(fields.get("rope_type") or legacy or "default")
     width = int(head_width * fields.number("partial_rotary_factor", 1.0))
@@ -86,6 +96,10 @@ def _rotary(parameters: Mapping[str, Any], head_width: int, length: int, aliases
             rotary = Rotary(width, np.reciprocal(periods))
         case "linear":
             rotary = Rotary(width, np.reciprocal(periods) / np.float32(fields.number("factor")))
+        case "proportional":  # the whole head's frequencies, of which the lowest stand still
+            frequencies = np.zeros(head_width // 2, np.float32)
+            frequencies[: width // 2] = base ** (-np.arange(0, width, 2) / head_width) / fields.number("factor", 1.0)
+            rotary = Rotary(head_width, frequencies)
         case "llama3":
             rotary = _llama3(fields, periods, trained)
         case "yarn":
@@ -93,8 +107,12 @@ def _rotary(parameters: Mapping[str, Any], head_width: int, length: int, aliases
         case "longrope":
             rotary = _longrope(fields, periods, trained, fields.number("factor", length / trained))
         case _:
-            raise fields.unknown("rope_type" if "rope_type" in parameters else "type")
-    fields.check_all_read()
+            raise fields.unknown("rope_type" if fields.get("rope_type") else "type")
+    if fields.has("mrope_section"):
+        if isinstance(rotary.frequencies, LongRope):
+            raise fields.unknown("rope_type")
+        rotary = replace(rotary, sections=tuple(map(int, fields.numbers("mrope_section", 3))))
+    fields.check_all_read(neutral={"mrope_interleaved": True} if rotary.sections else None)
     return rotary
 
 
@@ -123,8 +141,13 @@ def _yarn(fields: Fields, periods: Vector, trained: int, factor: float) -> Rotar
     first, last = max(first, 0), min(last, width - 1)
     share = (np.arange(len(periods)) - first) / (last - first or 1e-3)
     usual = (1 + 0.1 * math.log(max(factor, 1))) * fields.number("attn_factor", 1.0)
+    of_scores = 1.0
+    if fields.has("mscale_all_dim"):  # DeepSeek gives the gain to whole scores, where only a part of each head turns
+        own, whole = (fields.get(name) and fields.number(name) for name in ("mscale", "mscale_all_dim"))
+        of_scores = 1 + 0.1 * (whole or 0) * math.log(max(factor, 1))
+        usual = (1 + 0.1 * own * math.log(max(factor, 1))) / of_scores if own and whole else usual
     gain = fields.number("attention_factor", usual)
-    return Rotary(width, _slowed(periods, factor, share), gain)
+    return Rotary(width, _slowed(periods, factor, share), gain, score_gain=of_scores**2)
 
 
 def _longrope(fields: Fields, periods: Vector, trained: int, factor: float) -> Rotary:

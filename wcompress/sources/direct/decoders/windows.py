@@ -1,11 +1,12 @@
-"""The sliding window of each block that has attention, from a config's fields."""
+"""Which blocks have attention, and the sliding window of each, from a config's fields."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from enum import Enum, auto
 
-from .fields import Fields
+from ..fields import Fields
 
-FULL, SLIDING = "full_attention", "sliding_attention"
+FULL, SLIDING, RECURRENT = "full_attention", "sliding_attention", "linear_attention"
+_OLDER_NAMES = {"attention": FULL, "mamba": RECURRENT, "conv": RECURRENT}
 
 
 class Window(Enum):
@@ -17,6 +18,17 @@ class Window(Enum):
     LATER = auto()  # those from max_window_layers on
     WITHOUT_ROTARY = auto()
     BETWEEN = auto()  # all but the last of every sliding_window_pattern
+
+
+def kinds_of(fields: Fields) -> list[object] | None:
+    """Of each block's mixer, if the config lists them."""
+    listed = fields.items("layer_types", fields.size("num_hidden_layers"))
+    return listed and [_OLDER_NAMES.get(kind, kind) if isinstance(kind, str) else kind for kind in listed]
+
+
+def recurrent_blocks(fields: Fields, blocks: Sequence[int], otherwise_full: Container[int]) -> list[int]:
+    kinds = kinds_of(fields)
+    return [index for index in blocks if (kinds[index] == RECURRENT if kinds else index not in otherwise_full)]
 
 
 def windows_of(fields: Fields, rule: Window, blocks: Sequence[int], turned: Collection[int]) -> dict[int, int | None]:
@@ -34,7 +46,7 @@ def windows_of(fields: Fields, rule: Window, blocks: Sequence[int], turned: Coll
         sliding = {index for index in blocks if (index + 1) % period}
         size = fields.size("sliding_window")
     usual = [SLIDING if size and index in sliding else FULL for index in range(fields.size("num_hidden_layers"))]
-    kinds = fields.items("layer_types", len(usual)) or usual
+    kinds = kinds_of(fields) or usual
     choices = (FULL, SLIDING) if size and rule is not Window.ALL else ()
     if any(kinds[index] not in (usual[index], *choices) for index in blocks):
         raise fields.unknown("layer_types")

@@ -1,0 +1,1 @@
+"""Decoders, each a stack of blocks whose parts its family chooses."""

@@ -1,0 +1,1 @@
+"""Models with LayerNorm and learned positions: BERT's kin, and Whisper."""
