@@ -16,7 +16,7 @@ from wcompress.quantization.solving import journal
 from wcompress.quantization.solving.rounding import Rounding
 from wcompress.resources.folder import WorkFolder
 from wcompress.runtime.reuse import CompileCache
-from wcompress.runtime.segments import Run
+from wcompress.runtime.sequential import Run
 from wcompress.system.leftovers import tidy
 from wcompress.system.slots import Slots
 

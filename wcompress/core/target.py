@@ -46,8 +46,8 @@ class Target(Protocol):
 
     def read(self, weight: WeightInfo) -> Array: ...
 
-    def slabs(self, weight: WeightInfo) -> list[Array]:
-        """The weight's values in order, in the runs in which they are stored."""
+    def slabs(self, weight: WeightInfo, experts: range | None = None) -> list[Array]:
+        """The weight's values in order, in the runs in which they are stored. Of a stack, some may be asked for."""
 
     def spans(self, weight: WeightInfo) -> list[Span]:
         """The parts of files that reading the weight reads, as far as they are known."""
@@ -58,7 +58,7 @@ class Target(Protocol):
     def own_codes(self, weight: WeightInfo) -> list[Quantized]:
         """Those codes, for each slab."""
 
-    def release(self, weight: WeightInfo) -> None:
+    def release(self, weight: WeightInfo, experts: range | None = None) -> None:
         """Give back the memory that reading the weight took, if that loses nothing."""
 
     def code_buffer(self, weight: WeightInfo, scheme: Scheme) -> Array | None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,6 +15,7 @@ KEEP = "none"
 PER_CHANNEL = -1
 
 _FLOATS = (*FLOAT_TYPES, "float64")
+_RUN_VALUES = 1 << 24
 
 
 class Role(StrEnum):
@@ -149,3 +150,9 @@ class WeightRecord:
         if self.mode != KEEP:
             steps += [self.mode, "per channel" if self.group_size == PER_CHANNEL else f"groups of {self.group_size}"]
         return ", ".join(steps) or f"kept as {self.precision}"
+
+
+def runs_of_experts(shape: Shape) -> Iterator[range]:
+    """Of a stack of that shape, each so few that memory holds them as floats with ease."""
+    step = max(1, _RUN_VALUES // math.prod(shape[1:]))
+    return (range(start, min(start + step, shape[0])) for start in range(0, shape[0], step))

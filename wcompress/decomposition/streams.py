@@ -11,8 +11,8 @@ from ..algorithms.tucker import Factors
 from ..data.media import Feeds
 from ..ir.nodes import constant_behind, key_of, producers, readers_of
 from ..runtime.runner import inputs_of
-from ..runtime.segments import Run, Tensors, without_state
-from ..runtime.sequential import Sequential
+from ..runtime.segments import Tensors, without_state
+from ..runtime.sequential import Run, Sequential
 from .network import Layer, Seen
 from .nodes import layer_model
 

@@ -1,6 +1,7 @@
 """Cuts a matrix into runs of rows that share its memory, whether it is float or a decompression pattern."""
 
 import math
+from collections.abc import Callable
 from itertools import compress
 
 import numpy as np
@@ -21,7 +22,16 @@ def in_rows(matrix: ov.Output, count: int) -> list[ov.Output] | None:
 
     The caller keeps those constants alive.
     """
-    if len(matrix.get_partial_shape()) != 2 or matrix.get_partial_shape().is_dynamic:
+    if len(matrix.get_partial_shape()) != 2 or (part := cutter_of(matrix, _WHOLE_BYTES)) is None:
+        return None
+    rows = matrix.shape[0]
+    step = math.ceil(rows / count / _WHOLE_BYTES) * _WHOLE_BYTES
+    return [part(range(start, min(start + step, rows))) for start in range(0, rows, step)]
+
+
+def cutter_of(matrix: ov.Output, multiple: int = 1) -> Callable[[range], ov.Output] | None:
+    """What gives a run of its first axis, which must start at such a `multiple`. It may be a stack of matrices."""
+    if matrix.get_partial_shape().is_dynamic:
         return None
     rows = matrix.shape[0]
 
@@ -31,6 +41,9 @@ def in_rows(matrix: ov.Output, count: int) -> list[ov.Output] | None:
 
     nodes = reachable([matrix.get_node()], lambda node: filter(has_rows, producers(node)))
     if not all(_keeps_rows(node, [has_rows(source) for source in producers(node)]) for node in nodes.values()):
+        return None
+    constants = (node for node in nodes.values() if node.get_type_name() == "Constant")
+    if any(multiple * _bits_of_a_row(constant) % 8 for constant in constants):
         return None
 
     def part(output: ov.Output, start: int, stop: int) -> ov.Output:
@@ -48,8 +61,11 @@ def in_rows(matrix: ov.Output, count: int) -> list[ov.Output] | None:
             new.set_rt_info(value, key)
         return new.output(0)
 
-    step = math.ceil(rows / count / _WHOLE_BYTES) * _WHOLE_BYTES
-    return [part(matrix, start, min(start + step, rows)) for start in range(0, rows, step)]
+    return lambda run: part(matrix, run.start, run.stop)
+
+
+def _bits_of_a_row(constant: ov.Node) -> int:
+    return int(math.prod(tuple(constant.shape)[1:]) * constant.get_element_type().bitwidth)
 
 
 def _keeps_rows(node: ov.Node, sources_have_rows: list[bool]) -> bool:
@@ -63,7 +79,6 @@ def _keeps_rows(node: ov.Node, sources_have_rows: list[bool]) -> bool:
 
 
 def _rows_of(constant: ov.Node, start: int, shape: list[int]) -> ov.Output:
-    kind = constant.get_element_type()
-    row_bits = math.prod(shape[1:]) * kind.bitwidth
+    kind, row_bits = constant.get_element_type(), _bits_of_a_row(constant)
     data = bytes_of(constant)[start * row_bits // 8 : math.ceil((start + shape[0]) * row_bits / 8)]
     return Constant(ov.Tensor(data, ov.Shape(shape), kind), shared_memory=True).output(0)

@@ -66,35 +66,46 @@ class MinMax:
     def solve(self, engine: Engine, piece: int) -> _Result:
         if not self.keeps and engine.accelerator and engine.backend.arrays is NUMPY:  # it is not worth the crossing
             engine = replace(engine.on_the_host, input_dtype=engine.input_dtype)
-        weight = (np.concatenate(self.slabs) if self.slabs[1:] else self.slabs[0]).reshape(self.layout.shape)
         try:
-            quantized = self._compressed(engine, weight)
+            quantized, last, values = self._runs(engine)
         except NonFiniteError as error:
             return _Result(self.format, non_finite=error.finding)
         except RangeError:
             return _Result(self.format, fault=_TOO_LARGE)
-        if (fault := _storage_fault(quantized, weight)) or not self.keeps:
+        if (fault := _storage_fault(quantized, self.slabs)) or not self.keeps:
             return _Result(quantized.format, fault=fault)
-        return _Result(quantized.format, quantized, _sampled_error(engine, quantized, weight))
+        return _Result(quantized.format, quantized, _sampled_error(engine, last, values))
 
-    def _compressed(self, engine: Engine, weight: Array) -> Quantized:
-        """A huge matrix goes in runs of rows, and the pages of each are given back before the next is read."""
-        fmt, layout = self.format, self.layout
-        is_huge = layout.count > 2 * _RUN_VALUES and isinstance(weight, np.ndarray)
-        if not is_huge or fmt.table is not None or (weight.ndim, layout.axes) != (2, (1,)) or layout.reduction % 8:
-            return engine.compress(weight, fmt, layout, out=self.out)
+    def _runs(self, engine: Engine) -> tuple[Quantized, Quantized, Array]:
+        """The whole, and its last run with that run's values.
+
+        A huge weight goes in runs of its first axis, and the pages of each are given back before the next is read.
+        """
+        fmt, layout, slabs = self.format, self.layout, self.slabs
+        is_huge = layout.count > 2 * _RUN_VALUES and isinstance(slabs[0], np.ndarray)
+        is_in_rows = layout.axes == (len(layout.shape) - 1,) and layout.reduction % 8 == 0
+        if not (is_huge and is_in_rows and fmt.table is None and len(slabs) in (1, layout.shape[0])):
+            weight = self._whole()
+            quantized = engine.compress(weight, fmt, layout, out=self.out)
+            return quantized, quantized, weight
         codes = np.empty(fmt.packed_bytes(layout.count), np.uint8) if self.out is None else self.out
-        count, files, runs = -(-layout.count // _RUN_VALUES), MappedFiles(), []
-        for rows, out in zip(
-            *(np.array_split(x, count) for x in (weight, codes.reshape(len(weight), -1))), strict=True
-        ):
+        count, files, runs = min(-(-layout.count // _RUN_VALUES), layout.shape[0]), MappedFiles(), list[Quantized]()
+        for places in np.array_split(np.arange(layout.shape[0]), count):
+            run = slice(places[0], places[-1] + 1)
+            stored = slabs[run] if slabs[1:] else [slabs[0].reshape(layout.shape)[run]]
+            rows = (np.concatenate(stored) if stored[1:] else stored[0]).reshape(-1, *layout.shape[1:])
+            out = codes.reshape(layout.shape[0], -1)[run].reshape(-1)
             try:
-                runs.append(engine.compress(rows, fmt, replace(layout, shape=rows.shape), out=out.reshape(-1)))
+                runs.append(engine.compress(rows, fmt, replace(layout, shape=rows.shape), out=out))
             except NonFiniteError:
-                raise engine.non_finite(weight) from None
-            files.release(rows)
+                raise engine.non_finite(self._whole()) from None
+            for each in stored:
+                files.release(each)
         zero_point = None if fmt.symmetric else np.concatenate([run.zero_point for run in runs])
-        return Quantized(codes, np.concatenate([run.scale for run in runs]), zero_point, fmt, layout)
+        return Quantized(codes, np.concatenate([run.scale for run in runs]), zero_point, fmt, layout), runs[-1], rows
+
+    def _whole(self) -> Array:
+        return (np.concatenate(self.slabs) if self.slabs[1:] else self.slabs[0]).reshape(self.layout.shape)
 
 
 def schemes_of(choices: Choices) -> dict[WeightInfo, Scheme]:
@@ -175,7 +186,7 @@ def _sampled_error(engine: Engine, quantized: Quantized, weight: Array) -> float
     return math.sqrt(np.square(error, dtype=float).sum() / (np.square(groups, dtype=float).sum() or 1))
 
 
-def _storage_fault(quantized: Quantized, weight: Array) -> str:
+def _storage_fault(quantized: Quantized, slabs: list[Array]) -> str:
     """Models store scales as f16, and may multiply by them in f16."""
     scale, steps = quantized.scale, quantized.format.steps
     if max(float(scale.max()), -float(scale.min())) * steps > _F16_REACH:
@@ -183,6 +194,6 @@ def _storage_fault(quantized: Quantized, weight: Array) -> str:
     # Below this, rounding a typical scale moves the outer levels by more than rounding the codes does.
     # A table's codes are chosen against the rounded scale, so its outer levels may lie far out.
     least = F16_LEAST * (16 if quantized.format.table else max(steps, 4))
-    if math.sqrt(float((scale * scale).mean())) < least and bool(weight.any()):
+    if math.sqrt(float((scale * scale).mean())) < least and any(slab.any() for slab in slabs):
         return _TOO_SMALL
     return ""

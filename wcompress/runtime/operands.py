@@ -27,21 +27,21 @@ def stored_operand(product: ov.Node) -> list[ov.Node] | None:
     (left, shape), attributes = (port.get_partial_shape() for port in product.inputs()), product.get_attributes()
     if left.rank.is_dynamic or len(left) < 2 or attributes["transpose_a"] or shape.is_dynamic or len(shape) != 2:
         return None
-    node = _unconverted(product.input_value(1))
+    node = unconverted(product.input_value(1))
     if math.prod(sizes_of(shape.to_shape())) < LEAST_VALUES:
         return None
     if _is_stored(node):
         return [node] if type_name(node) in _FLOATS else None
-    return _stored_integers(node, shape[0].get_length()) if attributes["transpose_b"] else None
+    return stored_integers(node, shape[0].get_length()) if attributes["transpose_b"] else None
 
 
-def _stored_integers(node: ov.Node, rows: int) -> list[ov.Node] | None:
-    node = _unconverted(node.input_value(0)) if node.get_type_name() == "Reshape" else node
+def stored_integers(node: ov.Node, rows: int) -> list[ov.Node] | None:
+    node = unconverted(node.input_value(0)) if node.get_type_name() == "Reshape" else node
     if node.get_type_name() != "Multiply":
         return None
-    codes, *grid = map(_unconverted, node.input_values())
+    codes, *grid = map(unconverted, node.input_values())
     if codes.get_type_name() == "Subtract":
-        codes, zero_point = map(_unconverted, codes.input_values())
+        codes, zero_point = map(unconverted, codes.input_values())
         grid.append(zero_point)
     if not all(map(_is_stored, [codes, *grid])) or type_name(codes) not in _INTEGERS:
         return None
@@ -55,13 +55,13 @@ def _is_stored(node: ov.Node) -> bool:
     return node.get_type_name() in ("Parameter", "Constant", "Deferred") and node.get_output_partial_shape(0).is_static
 
 
-def _unconverted(output: ov.Output) -> ov.Node:
+def unconverted(output: ov.Output) -> ov.Node:
     """What lies behind the nodes that change no value, when all is computed in f32."""
     node = output.get_node()
     is_widened = node.get_type_name() == "Convert" and type_name(node) in FLOAT_NAMES
     floor = constant_behind(node.input_value(1)) if node.get_type_name() == "Maximum" else None
     is_copied = floor is not None and floor.size == 1 and float(floor.max()) <= float(np.finfo(np.float32).min)
-    return _unconverted(node.input_value(0)) if is_widened or is_copied else node
+    return unconverted(node.input_value(0)) if is_widened or is_copied else node
 
 
 def reader_of(product: ov.Node, places: Mapping[int, int]) -> Reader | None:
@@ -70,16 +70,19 @@ def reader_of(product: ov.Node, places: Mapping[int, int]) -> Reader | None:
     if stored is None or any(node.get_instance_id() not in places for node in stored):
         return None
     first, *grid = (places[node.get_instance_id()] for node in stored)
-    kind, rows, is_in_rows = type_name(stored[0]), stored[0].shape[0], product.get_attributes()["transpose_b"]
+    rows, is_in_rows = stored[0].shape[0], product.get_attributes()["transpose_b"]
     if not grid:
         return lambda inputs: array_of(inputs[first]) if is_in_rows else array_of(inputs[first]).T
 
-    def integers(inputs: Sequence[Value]) -> Codes:
-        scale, *offsets = (array_of(inputs[place]).reshape(rows, -1) for place in grid)
-        zero_point = offsets[0] if offsets else np.broadcast_to(np.float32(0), scale.shape)
-        return Codes(bytes_of(inputs[first]).reshape(rows, -1), _INTEGERS[kind], kind[0] == "i", scale, zero_point)
+    return lambda inputs: codes_of([inputs[place] for place in (first, *grid)], rows)
 
-    return integers
+
+def codes_of(stored: Sequence[Any], rows: int) -> Codes:
+    """From the tensors of its codes, its scales and any zero points."""
+    scale, *offsets = (array_of(each).reshape(rows, -1) for each in stored[1:])
+    zero_point = offsets[0] if offsets else np.broadcast_to(np.float32(0), scale.shape)
+    kind = stored[0].element_type.get_type_name()
+    return Codes(bytes_of(stored[0]).reshape(rows, -1), _INTEGERS[kind], kind[0] == "i", scale, zero_point)
 
 
 def array_of(value: Value) -> NDArray[Any]:

@@ -16,6 +16,8 @@ from ..ir.deferred import materialized
 from ..ir.nodes import BODY_OWNERS, consumers, sizes_of, type_name
 from ..primitives.backends.openvino.devices import is_gpu
 from ..primitives.matmul import kernels
+from .hosted import HOSTED, in_stages
+from .loops import ports_of
 from .operands import LEAST_VALUES, Value, stored_operand
 from .resident import Resident
 from .runner import Function, compiled_function
@@ -54,13 +56,15 @@ class CompileCache:
     def run_of(self, segment: Segment, calls: int = 1, given: Tensors | None = None) -> Callable[[Live], None]:
         """`given` are inputs that are the same in all those calls."""
         given = given or {}
-        fixed = {place: given[key] for place, key in enumerate(segment.inputs) if key in given}
+        stacks = {key: value for key, value in given.items() if callable(value)}  # which only hosted nodes read
+        fixed = {place: given[key] for place, key in enumerate(segment.inputs) if key in given.keys() - stacks.keys()}
         function = segment.model and self.function_of(segment.model, calls=calls, fixed=fixed)
-        keys = [key for key in segment.inputs if key not in given]
+        keys = [key for place, key in enumerate(segment.inputs) if place not in fixed]
 
         def run(tensors: Live) -> None:
             if function is not None:
-                tensors.update(zip(segment.outputs, function([tensors[key] for key in keys]), strict=True))
+                inputs = [stacks[key] if key in stacks else tensors[key] for key in keys]
+                tensors.update(zip(segment.outputs, function(inputs), strict=True))
 
         return run
 
@@ -77,7 +81,13 @@ class CompileCache:
         become constants, with which it is about a quarter faster.
         """
         model, fixed = materialized(model), fixed or {}
-        own, form = len(model.inputs), _form_of(model) if calls < math.inf else None
+        kinds = {node.get_type_name() for node in model.get_ops()}
+        if HOSTED in kinds or (derive and "Loop" in kinds):  # whose gradient is hosted
+            model = with_constants(model, fixed)
+            return in_stages(derive(model.clone()) if derive else model, partial(self.function_of, calls=calls))
+        # The runtime fuses a router with its experts, and then needs their weights as constants.
+        may_fuse = derive and "TopK" in kinds
+        own, form = len(model.inputs), _form_of(model) if calls < math.inf and not may_fuse else None
         if form is not None and is_gpu(self._device) and all(map(_fills_bytes, form.weights)):
             return self._on_the_gpu(model, form, derive, fixed)
         found = self._compiled(model, form, derive, fixed) if form else None
@@ -156,7 +166,7 @@ def _form_of(model: ov.Model) -> _Form | None:
     nodes, weights = list[Hashable](), []
     own_nodes = {node.get_instance_id(): node for node in model.get_ordered_ops()}
     for node in own_nodes.values():
-        if (kind := node.get_type_name()) in BODY_OWNERS:
+        if (kind := node.get_type_name()) in BODY_OWNERS and (kind != "Loop" or (body := _form_of_loop(node)) is None):
             return None
         place = places.setdefault(node.get_instance_id(), len(nodes))
         if kind == "Constant":
@@ -167,12 +177,19 @@ def _form_of(model: ov.Model) -> _Form | None:
             nodes.append((type_name(node), str(node.shape), None if is_weight else node.data.tobytes()))
         else:
             sources = [(places[each.get_node().get_instance_id()], each.get_index()) for each in node.input_values()]
-            own = (
-                (type_name(node), str(node.get_partial_shape())) if kind == "Parameter" else str(node.get_attributes())
-            )
+            if kind == "Parameter":
+                own: Hashable = type_name(node), str(node.get_partial_shape())
+            else:
+                own = body if kind == "Loop" else str(node.get_attributes())
             nodes.append((place, str(node.type_info), own, *sources))
     order = [places[result.get_instance_id()] for result in model.get_results()]
     return _Form((*nodes, *order), weights)
+
+
+def _form_of_loop(loop: ov.Node) -> Hashable | None:
+    """None if its body has weights."""
+    body = _form_of(loop.get_function())
+    return None if body is None or body.weights else (body.key, ports_of(loop))
 
 
 def _fills_bytes(constant: ov.Node) -> bool:

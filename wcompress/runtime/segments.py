@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ..ir.nodes import key_of, producers, type_name
 from .feeds import dtype_of, shape_of
-from .runner import compiled_function
 
 Tensors = dict[Hashable, NDArray[Any]]
 Live = MutableMapping[Hashable, NDArray[Any]]
@@ -117,13 +116,3 @@ def with_constants(model: ov.Model, fixed: Mapping[int, NDArray[Any]]) -> ov.Mod
             parameter.output(0).replace(ov.op.Constant(values, shared_memory=values.flags.writeable).output(0))
             model.remove_parameter(parameter)
     return model
-
-
-class Run:
-    def __init__(self, segment: Segment, device: str = "CPU", exact: bool = True) -> None:
-        self._segment, self._function = segment, segment.model and compiled_function(segment.model, device, exact)
-
-    def __call__(self, tensors: Live) -> None:
-        if self._function is not None:
-            outputs = self._function([tensors[key] for key in self._segment.inputs])
-            tensors.update(zip(self._segment.outputs, outputs, strict=True))

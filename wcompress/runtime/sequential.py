@@ -13,7 +13,9 @@ import openvino as ov
 
 from ..ir.nodes import key_of
 from ..system.pages import MappedFiles
+from .hosted import in_stages
 from .reuse import CompileCache
+from .runner import Function, compiled_function, copy_runtime_options
 from .segments import Live, Segment, Tensors, cut
 
 SegmentFunction = Callable[[Live], None]  # adds a segment's outputs to one batch's tensors
@@ -95,3 +97,20 @@ class Step:
             function(tensors)
             yield tensors
             self.walk.forget(tensors, self.index)
+
+
+class Run:
+    """A segment, compiled as it is. Unless it is `exact`, it has the default settings of the `whole` model."""
+
+    def __init__(self, segment: Segment, device: str = "CPU", exact: bool = True, whole: ov.Model | None = None) -> None:
+        def compiled(stage: ov.Model) -> Function:
+            if whole is not None and not exact:
+                copy_runtime_options(whole, stage)
+            return compiled_function(stage, device, exact)
+
+        self._segment, self._function = segment, segment.model and in_stages(segment.model, compiled)
+
+    def __call__(self, tensors: Live) -> None:
+        if self._function is not None:
+            outputs = self._function([tensors[key] for key in self._segment.inputs])
+            tensors.update(zip(self._segment.outputs, outputs, strict=True))

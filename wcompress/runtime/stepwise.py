@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import openvino as ov
@@ -14,9 +15,10 @@ from ..ir.nodes import key_of, producers, reachable, sizes_of
 from ..ir.rows import in_rows
 from ..system.terminal import Advance
 from .reuse import CompileCache
-from .runner import Runner, copy_runtime_options, inputs_of
-from .segments import Run, Segment, Tensors, without_state
-from .sequential import SegmentFunction, Sequential
+from .routing import route
+from .runner import Runner, inputs_of
+from .segments import Segment, Tensors, without_state
+from .sequential import Run, SegmentFunction, Sequential
 
 Batches = Sequence[Feeds]
 ByBatch = list[list[NDArray[Any]]]  # a model's outputs
@@ -35,12 +37,7 @@ def outputs_in_segments(
 
     All are held at once, so give it a few batches at a time. `advance` is told each one's share of the work.
     """
-
-    def compiled(segment: Segment) -> SegmentFunction:
-        if segment.model is not None and not exact:
-            copy_runtime_options(model, segment.model)
-        return Run(segment, device, exact)
-
+    compiled = partial(Run, device=device, exact=exact, whole=model)
     return _outputs(model, batches, advance, compiled, lambda node: SEGMENT_VALUES, by_input=False)
 
 
@@ -55,6 +52,7 @@ def _outputs(
 ) -> ByBatch:
     model = model.clone()  # the caller's keeps the weights alive
     without_state(model)
+    route(model, SEGMENT_VALUES)  # smaller stacks are left to the runtime's own kernels
     weighted = [each for node, values in weighted_nodes(model) for each in in_pieces(node, values, most_values(node))]
     results = [result.input_value(0) for result in model.get_results()]
     keys = list(map(key_of, results))

@@ -18,12 +18,12 @@ _NUMPY_TYPES = (*FLOAT_NAMES, "i8", "u8", "i32", "i64")
 def scaled_from(codes: ov.Node) -> ov.Node | None:
     """The node that gives the codes their scales, if nothing else reads them and `decompressed` can compute it."""
     node, scaled = codes, None
-    while len(readers := consumers(node)) == 1 and _is_computable(node := readers[0]):
+    while len(readers := consumers(node)) == 1 and is_computable(node := readers[0]):
         scaled = node if node.get_type_name() in _ARITHMETIC else scaled
     return scaled if scaled is not None and type_name(scaled) in FLOAT_NAMES else None
 
 
-def _is_computable(node: ov.Node) -> bool:
+def is_computable(node: ov.Node) -> bool:
     sources = reachable([node], lambda each: producers(each) if _is_step(each) else ())
     return all(_is_step(each) or each.get_type_name() == "Constant" for each in sources.values())
 

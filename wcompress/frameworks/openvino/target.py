@@ -22,6 +22,7 @@ from ...ir.editor import Editor, editing
 from ...ir.finite import check_values
 from ...ir.guards import bit_order_constants
 from ...ir.nodes import all_nodes, bytes_of, consumers, producers, reachable
+from ...ir.rows import cutter_of
 from ...primitives.formats import Format, Scheme
 from ...primitives.quantized import Quantized
 from ...system.pages import MappedFiles, Span, cut_out, mapped
@@ -105,12 +106,24 @@ class GraphTarget:
         slabs = self.slabs(weight)
         return (np.concatenate(slabs) if slabs[1:] else slabs[0]).reshape(weight.shape)
 
-    def slabs(self, weight: WeightInfo) -> list[NDArray[Any]]:
-        return list(map(decompressed if weight.is_compressed else stored_values, self._anchors[weight].slabs))
+    def slabs(self, weight: WeightInfo, experts: range | None = None) -> list[NDArray[Any]]:
+        nodes = self._slabs(weight, experts)
+        slabs = list(map(decompressed if weight.is_compressed else stored_values, nodes or self._anchors[weight].slabs))
+        if experts is None or nodes:
+            return slabs
+        return [(np.concatenate(slabs) if slabs[1:] else slabs[0]).reshape(weight.shape)[experts.start : experts.stop]]
 
-    def _sources(self, weight: WeightInfo) -> Iterator[ov.Node]:
+    def _slabs(self, weight: WeightInfo, experts: range | None) -> list[ov.Node]:
+        """The nodes that give just those experts, or none if there can be no such."""
+        slabs = self._anchors[weight].slabs
+        if experts is None or len(slabs) == weight.shape[0]:
+            return slabs if experts is None else slabs[experts.start : experts.stop]
+        cutter = cutter_of(slabs[0].output(0)) if len(slabs) == 1 and slabs[0].shape[0] == weight.shape[0] else None
+        return [cutter(experts).get_node()] if cutter else []
+
+    def _sources(self, weight: WeightInfo, experts: range | None = None) -> Iterator[ov.Node]:
         """The constants and deferred nodes that its values come from."""
-        for slab in self._anchors[weight].slabs:
+        for slab in self._slabs(weight, experts):
             yield from (node for node in reachable([slab], producers).values() if node.get_type_name() in STORED)
 
     def spans(self, weight: WeightInfo) -> list[Span]:
@@ -133,8 +146,8 @@ class GraphTarget:
     def own_codes(self, weight: WeightInfo) -> list[Quantized]:
         return [slab.weight.codes() for slab in self._anchors[weight].slabs]
 
-    def release(self, weight: WeightInfo) -> None:
-        for node in self._sources(weight):
+    def release(self, weight: WeightInfo, experts: range | None = None) -> None:
+        for node in self._sources(weight, experts):
             if not isinstance(node, Deferred):
                 self._mapped.release(node.data)
 

@@ -77,8 +77,8 @@ class ModuleTarget:
         _, layer, name = self._holders[weight][0]
         return layer.get_parameter(name).detach()
 
-    def slabs(self, weight: WeightInfo) -> list[torch.Tensor]:
-        return [self.read(weight)]
+    def slabs(self, weight: WeightInfo, experts: range | None = None) -> list[torch.Tensor]:
+        return [self.read(weight)[slice(None) if experts is None else slice(experts.start, experts.stop)]]
 
     def spans(self, weight: WeightInfo) -> list[Span]:
         return []
@@ -89,7 +89,7 @@ class ModuleTarget:
     def own_codes(self, weight: WeightInfo) -> list[Quantized]:
         return []
 
-    def release(self, weight: WeightInfo) -> None:
+    def release(self, weight: WeightInfo, experts: range | None = None) -> None:
         """The module holds its tensors, so there is nothing to give back."""
 
     def code_buffer(self, weight: WeightInfo, scheme: Scheme) -> None:

@@ -175,11 +175,11 @@ class Estimator:
     ) -> dict[FusedWeights, float]:
         engine = replace(self.engine, input_dtype=None)
 
-        def rounded(info: WeightInfo) -> Matrix:
-            factors = errors[info].factors
+        def rounded(info: WeightInfo, experts: range | None = None) -> Matrix:
+            factors, rows = errors[info].factors, matrix_of(self.target, info, experts)
             if factors is None:
-                return engine.rounded(matrix_of(self.target, info), probe_scheme(info))
-            return engine.rounded(matrix_of(self.target, info) * factors, probe_scheme(info)) / factors
+                return engine.rounded(rows, probe_scheme(info))
+            return engine.rounded(rows * factors, probe_scheme(info)) / factors
 
         known, tokens = {}, int(np.clip(_ALL_TOKENS * (3 if self.method.gptq else 1) // max(len(sets), 1), *_TOKENS))
         for observer in (observer for observer in observers if observer.has_data):

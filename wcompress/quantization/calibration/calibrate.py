@@ -55,7 +55,7 @@ class Calibration:
     @cached_property
     def inputs(self) -> Inputs | None:
         inputs = self._read(self._data, self._strategy.calibration)
-        known_stats: dict[SharedInput, list[Stats]] | None = {} if self._strategy.keeps_stats else None
+        known_stats: dict[SharedInput, Sequence[Stats]] | None = {} if self._strategy.keeps_stats else None
         return inputs and replace(inputs, device=self._device, known_stats=known_stats)
 
     def observers(self, weights: Collection[WeightInfo], inputs: Inputs | None) -> Sequence[Observer]:

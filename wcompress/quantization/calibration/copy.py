@@ -18,9 +18,12 @@ from ...frameworks.openvino.discover import discover
 from ...frameworks.openvino.taps import Tap, junction_after, taps_of
 from ...frameworks.openvino.uses import Use
 from ...ir.nodes import key_of, type_name
+from ...runtime.routing import route
 from ...runtime.runner import inputs_of
 from ...runtime.segments import Tensors, without_state
 from ...runtime.stepwise import in_pieces
+from .matrices import in_weight_layout
+from .observer import Values
 from .routing import routed_nodes
 
 
@@ -33,19 +36,33 @@ class Copy:
         weights: Sequence[WeightInfo],
         chosen: Collection[WeightInfo],
         passed: Collection[WeightInfo],
+        routes: bool = True,
     ) -> None:
-        """The `passed` weights have taps of their own too, but only so that a segment may end there."""
+        """The `passed` weights have taps of their own too, but only so that a segment may end there.
+
+        If it `routes`, experts run only on their own tokens, and their products are no longer the graph's.
+        """
         self.model = model.clone()
         anchors = {weight: anchor for weight, (_, anchor) in zip(weights, discover(self.model), strict=True)}
         self._anchors = {weight: anchor for weight, anchor in anchors.items() if weight in chosen}
         taps = taps_of(self.model, self._anchors)
         taps += taps_of(self.model, {weight: anchors[weight] for weight in passed}) if passed else []
         without_state(self.model)
-        self._taps = {next(iter(tap.uses)): replace(tap, source=tap.ports[0].get_source_output()) for tap in taps}
         self._inputs = {name: key_of(port) for name, port in inputs_of(self.model).items()}
         self._routed = routed_nodes(self.model)
         self._pools = self.model.output(0).partial_shape.rank == ov.Dimension(2)
+        self._hosted = route(self.model) if routes else {}
         self._position = {node.get_instance_id(): index for index, node in enumerate(self.model.get_ordered_ops())}
+        self._choices = {product: node.input_value(1) for product, node in self._hosted.items()}
+        self._taps = {next(iter(tap.uses)): replace(tap, source=tap.ports[0].get_source_output()) for tap in taps}
+
+    def choices(self, weight: WeightInfo) -> ov.Output | None:
+        """The experts of each token, if the weight is a stack that is routed."""
+        uses = self._anchors[weight].uses if weight in self._anchors else ()
+        return next(filter(None, (self._choices.get(use.consumer.get_instance_id()) for use in uses)), None)
+
+    def inputs_of(self, group: SharedInput) -> list[ov.Output]:
+        return [self.tap(group).source, *filter(None, [self.choices(group.weights[0])])]
 
     def is_routed(self, tap: Tap) -> bool:
         """Whether its rows are some of the tokens, or all in another order, as a router chose."""
@@ -83,7 +100,8 @@ class Copy:
     def uses(self, weight: WeightInfo) -> list[Use]:
         """Those that read its values. There are none if any lies inside an If or a Loop."""
         uses = [use for use in self._anchors[weight].uses if use.consumer.get_type_name() != "ShapeOf"]
-        return uses if all(use.consumer.get_instance_id() in self._position for use in uses) else []
+        keys = (use.consumer.get_instance_id() for use in uses)
+        return uses if all(key in self._position or key in self._hosted for key in keys) else []
 
     def weights_as_inputs(self, chosen: Collection[WeightInfo]) -> dict[Hashable, WeightInfo]:
         """Then one compiled segment runs a weight both as it was and as it is rounded. Not inside If and Loop."""
@@ -92,12 +110,21 @@ class Copy:
             if weight in chosen and (uses := self.uses(weight)):
                 parameter = opset.parameter(weight.shape, ov.Type.f32)
                 for use in uses:
+                    if hosted := self._hosted.get(use.consumer.get_instance_id()):
+                        hosted.input(2).replace_source_output(parameter.output(0))
+                        continue
                     kind = type_name(use.feed)
                     use.feed.replace_source_output(
                         (parameter if kind == "f32" else opset.convert(parameter, kind)).output(0)
                     )
                 weights[key_of(parameter.output(0))] = weight
         return weights
+
+    def as_input(self, weight: WeightInfo, rows: Values) -> Any:
+        """For one of `weights_as_inputs`. Routed experts are made only as they are run."""
+        if self.choices(weight) is not None:
+            return lambda run: np.split(rows(weight, run), len(run))
+        return in_weight_layout(weight, rows(weight)).reshape(weight.shape)
 
     def class_token_lengths(self, tap: Tap, values: NDArray[Any], feeds: Feeds) -> NDArray[np.intp] | None:
         """Of the sequences among the `rows`, if the model gives one output for each."""

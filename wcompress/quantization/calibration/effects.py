@@ -18,7 +18,6 @@ from ...runtime.segments import Tensors
 from ...runtime.sequential import Sequential
 from ...system.terminal import progress
 from .copy import Copy
-from .matrices import in_weight_layout
 from .observer import Trials, Values
 
 
@@ -67,7 +66,7 @@ def effects(
     found: list[float | None] = [None] * len(trials)
 
     def values(keys: Sequence[Hashable], rows: Values) -> Tensors:
-        return {key: in_weight_layout(infos[key], rows(infos[key])).reshape(infos[key].shape) for key in keys}
+        return {key: copy.as_input(infos[key], rows) for key in keys}
 
     with progress("Measuring effects", len(walk.segments)) as advance:
         for step in walk.steps(live):

@@ -28,10 +28,11 @@ from ...runtime.sequential import Sequential
 from ...runtime.stepwise import outputs_for_few_tokens
 from . import effects
 from .copy import Copy
+from .experts import ByExpert
 from .gradients import Gradients, Moments
 from .inputs import inputs_for as inputs_for
 from .inputs import traits_of as traits_of
-from .matrices import in_weight_layout, matrix_of
+from .matrices import matrix_of
 from .observer import (
     FROM_THE_START,
     PAIRED_TOKENS,
@@ -132,11 +133,14 @@ class GraphObserver(Observer):
         walk = Sequential([stop.outputs for stop in stops], self._cache)
         pending = [[g for g in stop.groups if g in asked and g not in cursor.done] for stop in stops]
         for step in walk.steps(live, cursor.indices(_spanning(pending), live, walk.keys)):
-            stats = {group: _empty_stats(group, full) for group in pending[step.index]}
+            stats = {group: self._empty_stats(copy, group, full) for group in pending[step.index]}
             for tensors, feeds in zip(step.run_each(live), batches, strict=True):
                 for group, own in stats.items():
                     tap = copy.tap(group)
                     values = tensors[key_of(tap.source)]
+                    if isinstance(own, ByExpert):
+                        own.add(values, tensors[key_of(copy.inputs_of(group)[1])], feeds.get("attention_mask"))
+                        continue
                     for each, rows in zip(own, copy.rows(tap, values, feeds), strict=True):
                         each.add(rows, lengths=copy.class_token_lengths(tap, values, feeds), summing=self._summing)
             self._release(stops[step.index].passed)
@@ -146,7 +150,7 @@ class GraphObserver(Observer):
         """Few activations lie between them. A block of which nothing is asked is still a segment of its own."""
         for before, block in pairwise([[], *in_blocks(self._route, _BLOCK_VALUES, full)]):
             groups = [group for group in block if group in asked] or block[-1:]
-            yield _Stop([copy.tap(group).source for group in groups], groups, before)
+            yield _Stop([output for group in groups for output in copy.inputs_of(group)], groups, before)
 
     def _group_by_group(self, copy: Copy) -> Iterator[_Stop]:
         """Every block is cut alike, and into pieces so small that their weights can be inputs."""
@@ -154,7 +158,7 @@ class GraphObserver(Observer):
             if before is not None:
                 pieces = copy.products_in_pieces(before, self._cache.piece_values)
                 yield from (_Stop([product], [], []) for product in pieces)
-            yield _Stop([copy.tap(group).source], [group], [before] if before else [])
+            yield _Stop(copy.inputs_of(group), [group], [before] if before else [])
 
     def sequential_stats(
         self, groups: Groups, settled: Settled, cursor: SegmentCursor = FROM_THE_START, gradients: bool = False
@@ -169,7 +173,7 @@ class GraphObserver(Observer):
         taps = [copy.tap(group) for group in stops]
         streams = [copy.stream_after(tap) for tap in taps]
         weights = copy.weights_as_inputs({weight for g in self.groups if copy.tap(g).exclusive for weight in g.weights})
-        wanted = [[tap.source, *filter(None, [stream])] for tap, stream in zip(taps, streams, strict=True)]
+        wanted = [[*copy.inputs_of(g), *filter(None, [stream])] for g, stream in zip(stops, streams, strict=True)]
         walk = Sequential(wanted, self._cache)
         # Every batch goes through the rounded layers, and some through the float ones too.
         rounded = [Activations(cursor.spill, copy.tensors(feeds)) for feeds in self._batches]
@@ -178,12 +182,13 @@ class GraphObserver(Observer):
         pending = [group in asked and group not in cursor.done for group in stops]
         for step in walk.steps(live, cursor.indices(_spanning(pending), live, walk.keys)):
             index, group = step.index, stops[step.index]
-            step.run(list(exact.values()), weights=self._values(step.segment, weights, {}))
-            step.run(rounded, weights=self._values(step.segment, weights, settled))
+            step.run(list(exact.values()), weights=self._values(copy, step.segment, weights, {}))
+            step.run(rounded, weights=self._values(copy, step.segment, weights, settled))
             self._release(stops[index - 1 : index])
             if pending[index]:
                 stats = self._group_stats(copy, group, streams[index], exact, rounded, moments.tokens.get(group))
-                stats[0].outputs = moments.take(group)
+                if found := moments.take(group):
+                    stats[0].outputs = found
                 yield group, stats
                 del stats
 
@@ -201,7 +206,7 @@ class GraphObserver(Observer):
     def expected_effects(self, errors: Errors, tokens: int, spill: Spill | None) -> dict[WeightInfo, float]:
         with self._noting_failure():
             own = {weight: error for weight, error in errors.items() if weight.part == self.part}
-            return self._gradients(tokens, spill).effects(self._copy(), own)
+            return self._gradients(tokens, spill).effects(self._copy(routes=False), own)
         return {}
 
     def effects(self, trials: Trials, rounded: Values, tokens: int, rows: int = PROBE_ROWS) -> list[float | None]:
@@ -233,12 +238,15 @@ class GraphObserver(Observer):
         for weight in (weight for group in groups for weight in group.weights):
             self._target.release(weight)
 
-    def _values(self, segment: Segment, weights: dict[Hashable, WeightInfo], replaced: Settled) -> Tensors:
-        values: Tensors = {}
-        for key, weight in ((key, weights[key]) for key in segment.inputs if key in weights):
-            rows = replaced[weight]() if weight in replaced else matrix_of(self._target, weight)
-            values[key] = in_weight_layout(weight, rows).reshape(weight.shape)
-        return values
+    def _values(self, copy: Copy, segment: Segment, weights: dict[Hashable, WeightInfo], replaced: Settled) -> Tensors:
+        own = ((key, weights[key]) for key in segment.inputs if key in weights)
+        return {key: copy.as_input(weight, replaced.get(weight, partial(matrix_of, self._target))) for key, weight in own}
+
+    def _empty_stats(self, copy: Copy, group: SharedInput, full: bool) -> Sequence[Stats]:
+        width = group.weights[0].reduction
+        if copy.choices(group.weights[0]) is not None:
+            return ByExpert(group.experts, width, full, self._summing)
+        return [Stats.empty(width, full) for _ in range(group.experts)]
 
     def _group_stats(
         self,
@@ -248,9 +256,14 @@ class GraphObserver(Observer):
         exact: dict[int, Activations],
         rounded: list[Activations],
         weighing: TokenWeights | None,
-    ) -> list[Stats]:
-        stats = _empty_stats(group, full=True)
+    ) -> Sequence[Stats]:
+        stats = self._empty_stats(copy, group, full=True)
         tap = copy.tap(group)
+        if isinstance(stats, ByExpert):
+            for feeds, tensors in zip(self._batches, rounded, strict=True):
+                rows, chosen = (tensors[key_of(output)] for output in copy.inputs_of(group))
+                stats.add(rows, chosen, feeds.get("attention_mask"))
+            return stats
         # The correction would harm a weight's other consumers, and needs the same tokens in both runs.
         corrects = tap.exclusive and not copy.is_routed(tap)
         weights = [np.split(matrix_of(self._target, weight), group.experts) for weight in group.weights if corrects]
@@ -275,9 +288,9 @@ class GraphObserver(Observer):
                 each.add(rows, upstream, copy.class_token_lengths(tap, values, feeds), louder, self._summing)
         return stats
 
-    def _copy(self) -> Copy:
+    def _copy(self, routes: bool = True) -> Copy:
         own = [weight for weight in self._target.weights if weight.part == self.part]
-        return Copy(self._target.parts[self.part], own, self._weights, self._passed)
+        return Copy(self._target.parts[self.part], own, self._weights, self._passed, routes)
 
 
 def _spanning(pending: Sequence[object]) -> range:
@@ -291,7 +304,3 @@ def _spread(batches: Sequence[Feeds], tokens: int | None, offset: float = 0) -> 
     return sorted(
         {min(len(batches) - 1, int((step + offset) / share)) for step in range(max(1, round(share * len(batches))))}
     )
-
-
-def _empty_stats(group: SharedInput, full: bool) -> list[Stats]:
-    return [Stats.empty(group.weights[0].reduction, full) for _ in range(group.experts)]

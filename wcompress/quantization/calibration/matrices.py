@@ -19,8 +19,8 @@ def _sides(weight: WeightInfo) -> tuple[int, int]:
 
 def as_rows(weight: WeightInfo, values: NDArray[Any]) -> NDArray[Any]:
     """A view, where the weight's layout allows."""
-    before, after = _sides(weight)
-    return values.reshape(before, weight.reduction, after).transpose(0, 2, 1).reshape(-1, weight.reduction)
+    _, after = _sides(weight)
+    return values.reshape(-1, weight.reduction, after).transpose(0, 2, 1).reshape(-1, weight.reduction)
 
 
 def rows_of(target: Target, weight: WeightInfo) -> NDArray[Any]:
@@ -34,9 +34,9 @@ class Block(NamedTuple):
     place: slice  # among that expert's rows
 
 
-def blocks_of(target: Target, weight: WeightInfo, experts: int) -> list[Block]:
-    """The rows in order, as views of where they are stored. No block spans two experts."""
-    after, slabs = _sides(weight)[1], target.slabs(weight)
+def blocks_of(target: Target, weight: WeightInfo, experts: int, run: range | None = None) -> list[Block]:
+    """The rows in order, as views of where they are stored. No block spans two experts, which count from the `run`."""
+    after, slabs = _sides(weight)[1], target.slabs(weight, run)
     if any(math.prod(slab.shape) % (weight.reduction * after) for slab in slabs):
         slabs = [target.read(weight)]
     cubes = (NUMPY.adopt(slab).reshape(-1, weight.reduction, after) for slab in slabs)
@@ -50,8 +50,13 @@ def blocks_of(target: Target, weight: WeightInfo, experts: int) -> list[Block]:
     return blocks
 
 
-def matrix_of(target: Target, weight: WeightInfo) -> Matrix:
-    return rows_of(target, weight).astype(np.float32, copy=False)
+def matrix_of(target: Target, weight: WeightInfo, experts: range | None = None) -> Matrix:
+    """The pages of a run of experts are given back at once, since a whole stack is too large to hold."""
+    if experts is None:
+        return rows_of(target, weight).astype(np.float32, copy=False)
+    rows = np.concatenate([block.rows for block in blocks_of(target, weight, weight.shape[0], experts)], dtype=np.float32)
+    target.release(weight, experts)
+    return rows
 
 
 def in_weight_layout(weight: WeightInfo, rows: NDArray[Any]) -> NDArray[Any]:

@@ -82,7 +82,7 @@ class ModuleObserver(Observer):
         for _, together in groupby(groups, lambda group: experts.get(self._layers[group.weights[0]], group)):
             turn = list(together)
             given |= {
-                weight: self._tensor(weight, rows())
+                weight: self._tensor(weight, rows(weight))
                 for weight, rows in settled.items()
                 if weight not in given and place.get(self._layers[weight], passed) >= passed
             }

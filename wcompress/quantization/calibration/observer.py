@@ -27,9 +27,16 @@ PAIRED_TOKENS = 10240  # the float model runs on so many, for the error correcti
 Groups = Sequence[SharedInput]
 Trials = Sequence[Collection[WeightInfo]]
 Errors = Mapping[WeightInfo, ErrorShape]
-Values = Callable[[WeightInfo], Matrix]  # as `[outputs, inputs]`
-Observation = tuple[SharedInput, list[Stats]]  # one `Stats` for each expert
-Settled = dict[WeightInfo, Callable[[], Matrix]]  # rounded weights, as `[outputs, inputs]`
+Observation = tuple[SharedInput, Sequence[Stats]]  # one `Stats` for each expert
+
+
+class Values(Protocol):
+    def __call__(self, weight: WeightInfo, experts: range | None = None, /) -> Matrix:
+        """As `[outputs, inputs]`. Of a stack, those of some experts may be asked for."""
+
+
+Settled = dict[WeightInfo, Values]  # the rounded weights
+
 
 
 @dataclass
@@ -42,7 +49,7 @@ class Inputs:
     answers: list[list[slice]] | None = None  # of each sequence in each batch, if only those positions are judged
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
-    known_stats: dict[SharedInput, list[Stats]] | None = None  # on all the batches, if it is worth keeping
+    known_stats: dict[SharedInput, Sequence[Stats]] | None = None  # on all the batches, if it is worth keeping
 
     def first_batches(self, count: int = 1) -> "Inputs":
         return replace(self, batches={part: batches[:count] for part, batches in self.batches.items()})

@@ -73,13 +73,13 @@ def _error_share(job: Job, observers: Sequence[Observer], solution: Solution, to
         # stays in, since its lookups feed every layer.
         schemes = {w: each for w, each in schemes.items() if not (each.format.is_int8 and w.role == Role.HEAD)}
 
-    def careful(info: WeightInfo) -> Matrix:
+    def careful(info: WeightInfo, experts: range | None = None) -> Matrix:
         if info not in solution.weights:  # it has got 8 bits
-            return matrix_of(target, info)
-        return as_original(solution, info, factors.get(info), rotated.get(info))
+            return matrix_of(target, info, experts)
+        return as_original(solution, factors.get(info), rotated.get(info), info, experts)
 
-    def plain(info: WeightInfo) -> Matrix:
-        return engine.rounded(matrix_of(target, info), schemes[info])
+    def plain(info: WeightInfo, experts: range | None = None) -> Matrix:
+        return engine.rounded(matrix_of(target, info, experts), schemes[info])
 
     left, plainly_left = 0.0, _NEGLIGIBLE
     for observer in (observer for observer in observers if observer.has_data):

@@ -5,7 +5,7 @@ import numpy as np
 from ...algorithms.layer import peak_of
 from ...algorithms.trial import trial_rows
 from ...core.target import Target
-from ...core.weight import WeightInfo
+from ...core.weight import Role, WeightInfo, runs_of_experts
 from ...primitives.parallel import for_each, usable_cores
 from ..calibration.matrices import Block, blocks_of
 from ..strategy import OUTLIER
@@ -20,15 +20,23 @@ class Peaks:
     def of(self, weight: WeightInfo, blocks: list[Block]) -> float:
         """`blocks` are all of the weight's."""
         if weight not in self._found:
-            step, peaks = max(1, _RUN_VALUES // weight.reduction), list[float]()
-            runs = [block.rows[at : at + step] for block in blocks for at in range(0, len(block.rows), step)]
-            for_each(lambda run: peaks.append(peak_of(run)), runs, usable_cores())
-            sizes = np.abs(trial_rows(blocks[0].rows, 8).astype(np.float32))
-            self._found[weight] = max(peaks), bool(sizes.any() and max(peaks) > OUTLIER * np.median(sizes[sizes > 0]))
+            self._found[weight] = _peak_of(weight, blocks)
         return self._found[weight][0]
 
     def has_outlier(self, weight: WeightInfo) -> bool:
         if weight not in self._found:
-            self.of(weight, blocks_of(self._target, weight, 1))
-            self._target.release(weight)
+            found = []
+            for run in runs_of_experts(weight.shape) if weight.role == Role.EXPERT and len(weight.shape) == 3 else [None]:
+                found.append(_peak_of(weight, blocks_of(self._target, weight, 1, run)))
+                self._target.release(weight, run)
+            self._found[weight] = max(found)
         return self._found[weight][1]
+
+
+def _peak_of(weight: WeightInfo, blocks: list[Block]) -> tuple[float, bool]:
+    """And whether it is far beyond the usual values."""
+    step, peaks = max(1, _RUN_VALUES // weight.reduction), list[float]()
+    runs = [block.rows[at : at + step] for block in blocks for at in range(0, len(block.rows), step)]
+    for_each(lambda run: peaks.append(peak_of(run)), runs, usable_cores())
+    sizes = np.abs(trial_rows(blocks[0].rows, 8).astype(np.float32))
+    return max(peaks), bool(sizes.any() and max(peaks) > OUTLIER * np.median(sizes[sizes > 0]))

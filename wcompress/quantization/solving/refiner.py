@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ...algorithms.layer import LayerSolver, Method, Rounded
 from ...algorithms.stats import Stats
 from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
-from ...core.weight import OUTER_ROLES, Schemes, WeightInfo
+from ...core.weight import OUTER_ROLES, Schemes, WeightInfo, runs_of_experts
 from ...primitives.blas import one_blas_thread
 from ...primitives.formats import Scheme
 from ...resources.executor import InOrder
@@ -81,6 +82,10 @@ class Refiner:
         self, group: SharedInput, seen: Sequence[Stats | None], takes_adapter: Callable[[WeightInfo], bool]
     ) -> None:
         schemes = [self._schemes[weight] for weight in group.weights]
+        # A table that is learned is one for the whole stack.
+        if group.experts == group.weights[0].shape[0] > 1 and not any(scheme.format.learned for scheme in schemes):
+            self._submit_by_runs(group, seen, schemes)
+            return
         # Without GPTQ its products are small, and its idle threads would spin on the runtime's cores.
         with nullcontext() if self._method.gptq else one_blas_thread():
             read = read_group(self._target, group, seen, self.results.rotated.get(group))
@@ -89,6 +94,30 @@ class Refiner:
             engine = self._resources.engine
             tasks, prepared = rounding_tasks(engine, self._method, read, schemes, takes_adapter, self._peaks)
         self._queue.add(tasks, partial(self._finish, prepared))
+
+    def _submit_by_runs(self, group: SharedInput, seen: Sequence[Stats | None], schemes: Sequence[Scheme]) -> None:
+        """A few experts at a time, so that neither all their weights nor all their Hessians are ever held."""
+        found: list[list[list[Rounded]]] = [[] for _ in group.weights]
+        problem = ""
+
+        def keep(prepared: PreparedGroup, run: range, results: list[list[Rounded]]) -> None:
+            remaining = iter(results)
+            for own, weight, count in zip(found, group.weights, prepared.task_counts, strict=True):
+                own += islice(remaining, count)
+                self._target.release(weight, run)
+
+        width = group.weights[0].reduction
+        height = sum(weight.count for weight in group.weights) // group.experts // width
+        for run in runs_of_experts((group.experts, height + width * self._method.gptq, width)):
+            with nullcontext() if self._method.gptq else one_blas_thread():
+                read = read_group(self._target, group, seen, None, run)
+                engine = self._resources.engine
+                tasks, prepared = rounding_tasks(engine, self._method, read, schemes, lambda _: False, self._peaks)
+            self._queue.add(tasks, partial(keep, prepared, run))
+            problem = problem or prepared.problem
+            del read, tasks
+        self._queue.drain()
+        self._finish(PreparedGroup(group, list(map(len, found)), None, problem), [task for own in found for task in own])
 
     def _gains_much(self, head: GroupInput, schemes: Sequence[Scheme], stats: Stats | None) -> bool:
         if stats is None or not stats.usable:

@@ -1,6 +1,7 @@
 """Enters what refining has found. It is the only writer of the solution and of the journal's entries."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...core.solution import ResidualStream, SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...primitives.errors import warn
+from ...primitives.quantized import Quantized
 from ..calibration.matrices import as_rows
 from ..calibration.observer import Settled
 from .journal import Entry, Journal, Note
@@ -76,19 +78,30 @@ class Results:
             if note.adapter is not None:
                 self._solution.adapters[weight] = note.adapter
             if self._method.gptq and may_fit_its_input(group):
-                self.settled[weight] = partial(
-                    as_original, self._solution, weight, entry.factors, self.rotated.get(group)
-                )
+                self.settled[weight] = partial(as_original, self._solution, entry.factors, self.rotated.get(group))
         if entry.problem:
             self._problems[entry.problem] += [weight.name for weight in group.weights]
 
 
-def as_original(solution: Solution, weight: WeightInfo, factors: Matrix | None, rotated: Rotated | None) -> Matrix:
+def as_original(
+    solution: Solution, factors: Matrix | None, rotated: Rotated | None, weight: WeightInfo, experts: range | None = None
+) -> Matrix:
     """What the rounded weight amounts to, on the input as it was before rotating and balancing."""
-    values = as_rows(weight, solution.weights[weight].decompress())
+    quantized = solution.weights[weight]
+    values = as_rows(weight, quantized.decompress() if experts is None else _of_experts(quantized, experts))
     if solution.store is not None:
         solution.store.release()
     if adapter := solution.adapters.get(weight):
         values = values + adapter.up @ adapter.down
     values = values if factors is None else values / factors
     return values if rotated is None else rotated.undone(values)
+
+
+def _of_experts(stack: Quantized, run: range) -> Matrix:
+    fmt, layout, own = stack.format, stack.layout, slice(run.start, run.stop)
+    if (layout.count // layout.shape[0]) % 8:  # an expert's codes do not end on a byte
+        return np.asarray(stack.decompress()[own])
+    codes = stack.codes.reshape(layout.shape[0], -1)[own].reshape(-1)
+    zero_point = None if stack.zero_point is None else stack.zero_point[own]
+    layout = replace(layout, shape=(len(run), *layout.shape[1:]))
+    return np.asarray(Quantized(codes, stack.scale[own], zero_point, fmt, layout).decompress())

@@ -47,7 +47,12 @@ class GroupInput:
     problem: str
 
 
-def read_group(target: Target, group: SharedInput, seen: Sequence[Stats | None], rotated: Rotated | None) -> GroupInput:
+def read_group(
+    target: Target, group: SharedInput, seen: Sequence[Stats | None], rotated: Rotated | None, run: range | None = None
+) -> GroupInput:
+    """Of a stack, only the experts of the `run` may be read."""
+    if run is not None:  # no token need have chosen one
+        seen = [each if each and each.tokens else None for each in seen[run.start : run.stop]]
     stats = [each if each and each.usable else None for each in seen]
     if rotated is not None:
         stats = [stats[0] and rotated.stats(stats[0])]
@@ -56,7 +61,7 @@ def read_group(target: Target, group: SharedInput, seen: Sequence[Stats | None],
     tied = group.weights[0].role == Role.EMBEDDING
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
     hessians = [hessian_of(each) if each and (may_fit_its_input(group) or tied) else None for each in stats]
-    blocks = [blocks_of(target, weight, group.experts) for weight in group.weights]
+    blocks = [blocks_of(target, weight, group.experts, run) for weight in group.weights]
     return GroupInput(group, blocks, stats, hessians, rotated, _problem(seen))
 
 

@@ -7,6 +7,7 @@ import openvino as ov
 from ...ir.nodes import key_of, producers
 from . import elementwise, movement, products, reductions, spatial
 from .expressions import NoRuleError, Tensor
+from .recurrences import LoopRule
 from .step import Rule, Step
 
 RULES = {**elementwise.RULES, **movement.RULES, **reductions.RULES, **products.RULES, **spatial.RULES}
@@ -35,6 +36,8 @@ def depending_on(starts: Iterable[ov.Output], nodes: Sequence[ov.Node]) -> set[H
 
 def _rule(node: ov.Node, port: int) -> Rule:
     kind = node.get_type_name()
+    if kind == "Loop":
+        return lambda step: _LOOP_RULE(step, port)
     if (rules := RULES.get(kind)) is None:
         raise NoRuleError(kind)
     if callable(rules):
@@ -72,3 +75,6 @@ def gradients_of(seeds: Sequence[tuple[ov.Output, Tensor]], wanted: Sequence[ov.
             if key in varying:
                 add(key, _rule(node, port)(step))
     return [found.get(key_of(output)) or Tensor(output).filled(0.0) for output in wanted]
+
+
+_LOOP_RULE = LoopRule(gradients_of)  # which it needs for the body

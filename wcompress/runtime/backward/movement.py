@@ -79,6 +79,8 @@ def _sliced(s: Step) -> Tensor:
         before = np.zeros(s.x.rank, np.int64)
         before[s.axes(4) if len(s.inputs) > 4 else slice(len(starts))] = starts
         return op("Pad", s.gradient, before, s.x.shape() - s.gradient.shape() - before, 0.0, pad_mode="constant")
+    if starts is None:  # the CPU plugin crashes on a SliceScatter whose start is computed
+        return _by_tracing(s)
     return op("SliceScatter", s.x.filled(0.0), s.gradient, *s.inputs[1:])
 
 

@@ -4,7 +4,6 @@ The way forward keeps only what lies between segments, and the way back computes
 is derived and compiled once.
 """
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -154,9 +153,7 @@ class Backward:
 
     def _function(self, segment: Segment, derive: _Giving | _Reversed, calls: int) -> Function:
         assert segment.model is not None
-        # The runtime fuses a router with its experts, and then needs their weights as constants.
-        routes = any(node.get_type_name() == "TopK" for node in segment.model.get_ops())
-        return self._cache.function_of(segment.model, derive, math.inf if routes else calls)
+        return self._cache.function_of(segment.model, derive, calls)
 
     def _forward(self, segment: Segment, calls: int = 1) -> Callable[[Live], None]:
         keys = [key for key in segment.outputs if key in self._passed]

@@ -87,7 +87,7 @@ class Layers:
     def depthwise(self, scope: Scope, source: Port, channels: int, length: int, *, bias: bool) -> Port:
         """A convolution of each channel of [batch, channels, tokens] by itself, with no padding."""
         kernel = f32(self.values(scope, "weight", channels, 1, length)[:, None])
-        kernel.get_node().set_friendly_name(f"__module.{scope.path}/aten::_convolution/Reshape")
+        kernel.get_node().set_friendly_name(f"__module.{scope.path.rpartition('.')[0]}/aten::_convolution/Reshape")
         window = {"strides": [1], "pads_begin": [0], "pads_end": [0], "dilations": [1]}
         result = scope("_convolution", "GroupConvolution", source, kernel, auto_pad="explicit", **window)
         return self._with_bias(scope, result, channels) if bias else result

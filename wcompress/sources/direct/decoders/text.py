@@ -42,16 +42,15 @@ class TextModel:
             ledger.notes.append(
                 "Its layers that predict further tokens are left out, since GenAI cannot draft with them."
             )
-        outer = "model." * is_hybrid  # optimum wraps these
-        body = "" if self._task == FEATURES else f"{outer}model"
-        layers = decoder.layers(ledger, float_type, {outer: "", f"{body}." if body else "": stored})
+        body = "" if self._task == FEATURES else "model"
+        layers = decoder.layers(ledger, float_type, {f"{body}." if body else "": stored})
         names = ["input_ids", "attention_mask", *["position_ids"] * (generates and not is_hybrid)]
         state_name = (BY_KIND if is_hybrid else BY_BLOCK) if generates else None
         context = Context(layers, body, {name: given(name, [-1, -1]) for name in names}, state_name)
         stream, table = decoder.embedded(layers, context.model / "embed_tokens", context.inputs["input_ids"])
         states = decoder.states(context, stream)
         if generates:
-            head = context.root / f"{outer}{HEAD}"
+            head = context.root / HEAD
             outputs = {"logits": decoder.logits(context, head, states[-1], table if decoder.tied else None)}
         elif self._classes:
             outputs = {"logits": layers.linear(context.root / "score", self._last(context, states[-1]), self._classes)}

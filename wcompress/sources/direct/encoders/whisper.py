@@ -12,7 +12,7 @@ from ..heads import attention, heads_of, joined
 from ..layers import Layers
 from ..ledger import Ledger
 from ..model import Graph, graph_of
-from ..nodes import GELU, Port, Scope, f32, given, i64, width_of
+from ..nodes import GELU, Port, Scope, f32, given, width_of
 
 _EPSILON = 1e-5
 _STATE = "past_key_values.{block}.decoder.{kind}present.{block}.decoder.{kind}"
@@ -65,7 +65,7 @@ class Whisper:
         for name, inputs, stride in (("conv1", self._bins, 1), ("conv2", width, 2)):
             channels = layers.convolution(root / name, channels, (width, inputs, 3), strides=[stride], padding=1)
             channels = root.activation(channels, GELU)
-        places, _ = layers.embedding(root / "embed_positions", i64([range(self._frames)]), (self._frames, width))
+        places = f32(layers.values(root / "embed_positions", "weight", self._frames, width), 3)
         stream = root.add(root.transpose(channels, 0, 2, 1), places)
         for index in range(self._depths["encoder"]):
             block = root / "layers" / index

@@ -37,7 +37,7 @@ class Gemma4:
         if language.fields.get("use_bidirectional_attention"):
             more["token_type_ids"] = given("token_type_ids", [-1, -1])
         graphs = {
-            "text_embeddings": language.embeddings(ledger, float_type),
+            "text_embeddings": language.embeddings(ledger, float_type, f"model.{STORED}embed_tokens"),
             "text_embeddings_per_layer": self._for_each_layer(Layers(ledger, float_type, {"language_model.": STORED})),
             "language": language.blocks(language.context(ledger, float_type, more)),
             "vision_embeddings": self._sight.graph(ledger, float_type),

@@ -26,14 +26,12 @@ class Language:
         self.decoder = Decoder(family, self.fields)
         self._tied = self.top.flag("tie_word_embeddings", self.decoder.tied)
 
-    def embeddings(self, ledger: Ledger, float_type: str) -> Graph:
+    def embeddings(self, ledger: Ledger, float_type: str, module: str = "") -> Graph:
         if self._tied:
             ledger.tie(f"{HEAD}.weight", f"{STORED}embed_tokens.weight")
-        layers, tokens = (
-            self.decoder.layers(ledger, float_type, {"": f"{STORED}embed_tokens."}),
-            given("input", [-1, -1]),
-        )
-        return graph_of(layers, {"input": tokens}, {"inputs_embeds": self.decoder.embedded(layers, Scope(), tokens)[0]})
+        scope, tokens = Scope(module), given("input", [-1, -1])
+        layers = self.decoder.layers(ledger, float_type, {f"{module}." if module else "": f"{STORED}embed_tokens."})
+        return graph_of(layers, {"input": tokens}, {"inputs_embeds": self.decoder.embedded(layers, scope, tokens)[0]})
 
     def context(self, ledger: Ledger, float_type: str, more: Mapping[str, Port], position_rows: int = 0) -> Context:
         """For the blocks, which take `more` inputs than embeddings, their positions and a mask."""
