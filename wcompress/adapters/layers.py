@@ -65,6 +65,15 @@ def _module_path(node_name: str) -> str:
 
 
 def _layers_in(model: ov.Model) -> Iterator[Layer]:
+    steps = steps_in(model)
+    for weight, anchor in discover(model):
+        for use in (use for use in anchor.uses if use.axes and use.role != Role.EMBEDDING):
+            name = use.consumer.get_friendly_name()
+            yield Layer(name, weight.reduction, weight.count // max(weight.reduction, 1), tuple(steps[name]))
+
+
+def steps_in(model: ov.Model) -> dict[str, list[Step]]:
+    """By the name of any product."""
     transforms = transforms_of(model)
     if transforms is None:
         raise WcompressError("An earlier wcompress wrote this model, and kept no factors in it. Compress it again.")
@@ -73,10 +82,7 @@ def _layers_in(model: ov.Model) -> Iterator[Layer]:
     for transform in transforms:
         for name in transform.layers:
             steps[name].append(_step(transform, rotations))
-    for weight, anchor in discover(model):
-        for use in (use for use in anchor.uses if use.axes and use.role != Role.EMBEDDING):
-            name = use.consumer.get_friendly_name()
-            yield Layer(name, weight.reduction, weight.count // max(weight.reduction, 1), tuple(steps[name]))
+    return steps
 
 
 def _step(transform: Transform, rotations: Mapping[str, Matrix]) -> Step:

@@ -6,4 +6,4 @@ from ..api.adapter import Converted, convert_adapter
 
 
 def run(args: Namespace) -> Converted:
-    return convert_adapter(args.source, args.model, args.output, args.force)
+    return convert_adapter(args.source, args.model, args.output, args.force, args.trust_remote_code)

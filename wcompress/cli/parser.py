@@ -45,7 +45,7 @@ def build_parser() -> ArgumentParser:
     for name, summary, add_arguments in (
         ("compress", "compress a model into a folder that optimum-intel and OpenVINO GenAI load", _compress),
         ("run", "try a model in OpenVINO GenAI: chat, transcribe, describe, embed or rerank", add_run_flags),
-        ("adapter", "convert a LoRA adapter of the original, so that it fits a compressed model", _adapter),
+        ("adapter", "fit a LoRA adapter or an EAGLE draft of the original to a compressed model", _adapter),
         ("decompose", "make a network faster with Tucker factors, at ranks that timing chooses", add_decompose_flags),
         ("inspect", "list a model's weights with their roles, shapes, precisions and sizes", _inspect),
         ("evaluate", "measure how far a compressed model is from its original", add_evaluate_flags),
@@ -160,12 +160,13 @@ def _compress(parser: ArgumentParser) -> None:
 
 
 def _adapter(parser: ArgumentParser) -> None:
-    parser.add_argument("source", type=path, metavar="ADAPTER", help="a PEFT folder, or its .safetensors file")
+    parser.add_argument("source", type=path, metavar="ADAPTER", help="a PEFT folder or its .safetensors file, or an EAGLE-3 draft")
     parser.add_argument("--for", dest="model", type=path, required=True, metavar="DIR", help="the output of compress")
     parser.add_argument(
         "-o", "--output", type=path, required=True, metavar="OUT", help="the folder to write, or a .safetensors file"
     )
     parser.add_argument("--force", action="store_true", help="replace a converted adapter that is there")
+    parser.add_argument("--trust-remote-code", action="store_true", help="optimum needs it to export an EAGLE-3 draft")
 
 
 def _inspect(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..primitives.errors import WcompressError
 from .floats import is_weight
-from .nodes import FLOAT_NAMES, consumers, type_name, values_of
+from .nodes import FLOAT_NAMES, JOINED, consumers, type_name, values_of
 
 _RUN = 1 << 22
 
@@ -30,8 +30,12 @@ def check_values(values: NDArray[Any], what: str, may_mask: bool) -> None:
 def check_constants(constants: Iterable[ov.Node], label: str) -> None:
     """Those that are no weights. A graph may well hold NaN as one number, to fill or to compare with."""
     for node in constants:
-        if type_name(node) in FLOAT_NAMES and (values := values_of(node)).size > 1 and not is_weight(node):
+        if type_name(node) in FLOAT_NAMES and (values := values_of(node)).size > 1 and not _is_rounded(node):
             check_values(values, f"{node.get_friendly_name()} in {label}", may_mask=not _is_a_factor(node))
+
+
+def _is_rounded(node: ov.Node) -> bool:
+    return is_weight(node) or any(reader.get_friendly_name().endswith(JOINED) for reader in consumers(node))
 
 
 def _is_a_factor(node: ov.Node) -> bool:

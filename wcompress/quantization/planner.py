@@ -174,12 +174,11 @@ def _ruled(weights: Sequence[WeightInfo], rules: Sequence[Rule]) -> dict[WeightI
 
 
 def _entries(weights: Sequence[WeightInfo], entries: Mapping[str, Entry]) -> dict[WeightInfo, Entry]:
-    by_name, entries = {weight.name: weight for weight in weights}, dict(entries)
-    # A table that is never compressed, such as the rotary one, has another name under another transformers.
-    for weight in (weight for weight in weights if weight.name not in entries and _obstacle(weight)):
-        alike = (name for name, entry in entries.items() if (entry.mode, entry.shape) == (KEEP, weight.shape))
-        if old_name := next((name for name in alike if name not in by_name), None):
-            entries[weight.name] = entries.pop(old_name)
+    by_name = {weight.name: weight for weight in weights}
+    # Exporters and their versions differ in the tables that are never compressed, such as the rotary one.
+    fixed = {weight.name: Entry(KEEP, None) for weight in weights if _obstacle(weight)}
+    known = {name: entry for name, entry in entries.items() if name in by_name or entry.mode != KEEP or not entry.shape}
+    entries = fixed | known
     for name, entry in entries.items():
         if name not in by_name:
             raise WcompressError(f"The plan names {name}, which the model lacks. Nearest: {nearest(name, by_name)}.")

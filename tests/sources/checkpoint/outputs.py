@@ -59,7 +59,8 @@ def logits_of(folder, tokens, settings=EXACT):
     tokens = np.array(tokens)[None]
     inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "beam_idx": np.zeros(1, np.int32)}
     compiled = CORE.compile_model(folder / "openvino_model.xml", "CPU", settings)
-    return compiled(inputs | {"position_ids": np.arange(tokens.size)[None]})["logits"]
+    inputs["position_ids"] = np.arange(tokens.size)[None]
+    return compiled({port.any_name: inputs[port.any_name] for port in compiled.inputs})["logits"]
 
 
 def matrices_of(folder):

@@ -17,6 +17,7 @@ from .transforms import is_added
 from .uses import RESHAPES, Use, uses_of
 
 _SCORING = ("Softmax", "LogSoftmax", "Sigmoid", "Convert", "Add", "Subtract", "Multiply", "Divide", "Select", *RESHAPES)
+_GATE_NARROWING = 16
 _ROLE_ORDER = (Role.EMBEDDING, Role.CONVOLUTION, Role.EXPERT, Role.LINEAR, Role.OTHER)
 
 
@@ -92,7 +93,20 @@ def _with_final_role(weight: WeightInfo, anchor: Anchor, is_last: bool, scores: 
         return replace(weight, role=Role.EXPERT)
     if any(use.consumer.get_instance_id() in scores for use in anchor.uses):
         return replace(weight, role=Role.ROUTER)
-    return replace(weight, role=Role.HEAD) if is_last else weight
+    if is_last:
+        return replace(weight, role=Role.HEAD)
+    return replace(weight, role=Role.ROUTER) if _is_a_gate(weight, anchor) else weight
+
+
+def _is_a_gate(weight: WeightInfo, anchor: Anchor) -> bool:
+    """A few outputs that each scale many values, as of a shared expert or a recurrence. It saves next to no bytes."""
+    if weight.count // weight.reduction * _GATE_NARROWING > weight.reduction:
+        return False
+    after = reachable(
+        (reader for use in anchor.uses for reader in consumers(use.consumer)),
+        lambda node: consumers(node) if node.get_type_name() == "Add" and not _varies(producers(node)[1]) else (),
+    )
+    return any(node.get_type_name() in ("Sigmoid", "SoftPlus") for node in after.values())
 
 
 def _compressed_weight(codes: ov.Node, misread: Collection[str]) -> tuple[WeightInfo, Anchor] | None:

@@ -41,10 +41,10 @@ def notes_on(solution: Solution, weights: Sequence[WeightRecord]) -> list[str]:
     notes = [order_note()] if any(map(_has_three_bits, weights)) else []
     if solution.factors or solution.rotations:
         notes.append(
-            "Layers' inputs are rescaled, so convert each run-time LoRA adapter with `wcompress adapter`, or compress "
-            "with --keep-activations."
+            "Layers' inputs are rescaled, so convert each run-time LoRA adapter or EAGLE draft with `wcompress adapter`, "
+            "or compress with --keep-activations."
         )
-    if solution.rotations or solution.adapters:
+    if solution.adapters:
         notes.append("EAGLE drafts of the original do not fit this model. For those, compress with --keep-activations.")
     if solution.weights and (size := solution.dq_group_size) is not None:
         order = f"to quantize activations in groups of {size}" if size else "not to quantize activations"

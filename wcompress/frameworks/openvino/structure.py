@@ -10,7 +10,7 @@ from ...algorithms.low_rank import Adapter
 from ...algorithms.stats import Matrix
 from ...core.fusion import place_in_block
 from ...core.solution import ResidualStream, SharedInput, Solution
-from ...core.weight import WeightInfo
+from ...core.weight import OUTER_ROLES, WeightInfo
 from ...ir.editor import Editor
 from . import rewrite
 from .discover import Anchor
@@ -21,7 +21,8 @@ from .transforms import Transform, is_rotated
 
 
 class Structure:
-    def __init__(self, model: ov.Model, anchors: Mapping[WeightInfo, Anchor]) -> None:
+    def __init__(self, model: ov.Model, anchors: Mapping[WeightInfo, Anchor], shares_head: bool = False) -> None:
+        self._shares_head = shares_head
         taps = taps_of(model, anchors)
         self._linear = {
             weight: use.consumer
@@ -38,6 +39,7 @@ class Structure:
     def _shared_input(self, tap: Tap) -> SharedInput:
         # A Multiply before experts would break the pattern by which the runtime runs only those that are chosen.
         rescalable = (tap.exclusive or bool(tap.lookups)) and tap.experts == 1
+        rescalable &= not (self._shares_head and any(weight.role in OUTER_ROLES for weight in tap.uses))
         return SharedInput(tuple(tap.uses), rescalable, self._folds[tap] is not None and not tap.lookups, tap.experts)
 
     def takes_adapter(self, weight: WeightInfo) -> bool:

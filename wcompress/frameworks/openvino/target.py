@@ -36,7 +36,7 @@ from .structure import Structure
 from .taps import taps_of
 from .transforms import ROTATION_BACK, Transform, add_transforms, guard_against_other_adapters
 
-LANGUAGE_PART = "language"
+LANGUAGE_PART, DRAFT_PART = "language", "mtp"
 
 
 class GraphTarget:
@@ -70,7 +70,7 @@ class GraphTarget:
     def _in_part(self, weight: WeightInfo, part: str) -> WeightInfo:
         if len(self.parts) == 1:
             return replace(weight, part=part) if part else weight
-        auxiliary = LANGUAGE_PART in self.parts and part != LANGUAGE_PART
+        auxiliary = LANGUAGE_PART in self.parts and part not in (LANGUAGE_PART, DRAFT_PART)
         return replace(weight, name=f"{part}:{weight.name}", part=part, auxiliary=auxiliary)
 
     def _nodes(self) -> Iterator[ov.Node]:
@@ -195,7 +195,8 @@ class GraphTarget:
 
     def structure(self, part: str, weights: Collection[WeightInfo]) -> Structure:
         """Of the part's weights among `weights`."""
-        return Structure(self.parts[part], self._anchors_in(part, weights))
+        # GenAI gives a draft the head's input and the head, and the draft knows of no balancing.
+        return Structure(self.parts[part], self._anchors_in(part, weights), shares_head=DRAFT_PART in self.parts)
 
     def _anchors_in(self, part: str, weights: Collection[WeightInfo]) -> dict[WeightInfo, Anchor]:
         return {weight: anchor for weight, anchor in self._anchors.items() if weight.part == part and weight in weights}

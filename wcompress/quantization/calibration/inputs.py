@@ -14,6 +14,7 @@ from ...data.tokens import Ids
 from ...data.variety import warn_if_alike, warns_if_poor
 from ...frameworks.openvino.target import GraphTarget
 from ...frameworks.optimum import OptimumTarget
+from ...ir.deferred import materialized
 from ...ir.kinds import classes_in
 from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
@@ -34,7 +35,7 @@ from ..sizes import PROBE_TOKENS, DataSize
 from .observer import Inputs
 from .pictures import answered_pictures
 from .positions import with_positions_spread
-from .recording import record
+from .recording import pipeline_of, record
 from .text import BATCH_TOKENS, TokenSource, batched
 
 _BATCH_ROWS = 8
@@ -81,13 +82,22 @@ def _in_int8(target: GraphTarget) -> GraphTarget:
 
 def _recorded(target: GraphTarget, data: Data | None, size: DataSize) -> Inputs | None:
     """Where only optimum knows how the parts go together: around a language model, or in a diffusion pipeline."""
-    if not isinstance(target, OptimumTarget) or data is None or len(target.parts) == 1:
+    if data is None or len(target.parts) == 1:
         return None
+    if not isinstance(target, OptimumTarget):
+        if target.folder is None or not (target.folder / "model_index.json").is_file():
+            return None
+        check_kind(data, "text")
+        parts = {name: materialized(part).clone() for name, part in target.parts.items()}
+        return Inputs(data.name, record(pipeline_of(target.folder, parts), parts, _first_items(data, size)))
     roles = language_roles(target.parts)
     if roles is not None and (roles.encoder is not None or data.kind != "inputs"):
         return None
-    items = islice(data.items, size.samples or min(_RECORDED_ITEMS, size.count(data.kind, 1)))
-    return Inputs(data.name, record(target.model, target.parts, items))
+    return Inputs(data.name, record(target.model, target.parts, _first_items(data, size)))
+
+
+def _first_items(data: Data, size: DataSize) -> Iterable[object]:
+    return islice(data.items, size.samples or min(_RECORDED_ITEMS, size.count(data.kind, 1)))
 
 
 def _chosen(

@@ -1,14 +1,18 @@
 """Records what each part of an optimum-intel model is really given, while the model runs on the user's data."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import openvino as ov
 
 from ...data.media import Feeds
-from ...primitives.errors import WcompressError
+from ...primitives.errors import WcompressError, import_extra
 from ...runtime.feeds import given_feeds
+from ...system.quiet import restore_openvino_converter
+from ...system.terminal import progress
 
 _DIFFUSION_STEPS = 4
 
@@ -32,6 +36,17 @@ class _Recorder:
         return recorded if name in ("__call__", "infer", "start_async") else found
 
 
+def pipeline_of(folder: Path, parts: Mapping[str, ov.Model]) -> Any:
+    """A diffusion pipeline of these graphs, with the folder's tokenizers and scheduler."""
+    restore_openvino_converter()
+    with warnings.catch_warnings(action="ignore"):
+        import_extra("diffusers", "hf", "Calibrating a diffusion pipeline")
+        optimum = import_extra("optimum.intel", "hf", "Calibrating a diffusion pipeline")
+        pipeline = optimum.OVDiffusionPipeline.from_pretrained(folder, export=False, compile=False, **parts)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
 def record(model: Any, parts: Mapping[str, ov.Model], items: Iterable[Any]) -> dict[str, list[Feeds]]:
     """Each item is a dict of the model's keyword arguments, or a diffusion pipeline's prompt."""
     import torch
@@ -47,7 +62,7 @@ def record(model: Any, parts: Mapping[str, ov.Model], items: Iterable[Any]) -> d
     try:
         for host, part in hosts:
             host.request = _Recorder(host.request, parts[part], calls[part])
-        for number, item in enumerate(items, 1):
+        for number, item in enumerate(_with_progress(list(items)), 1):
             arguments = {"prompt": item} if isinstance(item, str) else item
             if not isinstance(arguments, Mapping):
                 raise WcompressError(f"Item {number} of the dataset must be a dict of the model's keyword arguments.")
@@ -60,3 +75,10 @@ def record(model: Any, parts: Mapping[str, ov.Model], items: Iterable[Any]) -> d
         for host, _ in hosts:
             host.request = host.request.request if isinstance(host.request, _Recorder) else host.request
     return calls
+
+
+def _with_progress(items: Sequence[Any]) -> Iterator[Any]:
+    with progress("Recording inputs", len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -16,6 +16,7 @@ from ...primitives.errors import WcompressError
 from ...system.pages import Span, cut_out, mapped
 
 FLOATS = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16), np.dtype(np.float32))
+WITHOUT_DRAFTS = "Its layers that predict further tokens are left out, since GenAI cannot draft with them here."
 
 
 @dataclass(frozen=True)

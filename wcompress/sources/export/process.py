@@ -176,6 +176,11 @@ def _explained(error: Exception) -> str:
         return _need(limit[2], limit[3], is_most=limit[1] == "Max")
     if limit := re.search(r"requires `transformers(?:>=[^,`]*,)?([<>=])=([\d.*]+)`, but transformers==(\S+)", message):
         return _need(limit[2].replace("*", "99"), limit[3], is_most=limit[1] != ">")  # from optimum-intel 2.4 on
+    if unknown := re.search(r"export an? (\S+) model, that is a custom or unsupported architecture", message):
+        return (
+            f"optimum has no export for the architecture {unknown[1]}. An ONNX file of the model does work: take one "
+            "that is published, or write one with torch.onnx.export, and give that file as the model."
+        )
     return f"{type(error).__name__}: {message[:600]}"
 
 

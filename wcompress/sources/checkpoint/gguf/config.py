@@ -7,7 +7,8 @@ from .families import Family
 from .fields import Fields
 from .rotary import rotary_config
 
-_WITHOUT_EFFECT = ("vocab_size", "rope.scaling.finetuned", "tensor_data_layout")
+_WITHOUT_EFFECT: tuple[str, ...] = ("vocab_size", "rope.scaling.finetuned", "tensor_data_layout")
+_WITHOUT_EFFECT += ("rope.dimension_sections", "n_deepstack_layers")  # on text, whose positions have one axis
 # Converters write these for parts that the file has no tensors for. A tensor of such a part is refused by its name.
 _OF_ABSENT_PARTS = ("mm.", "vision.", "audio.", "ssm.", "expert_shared_feed_forward_length")
 
@@ -56,10 +57,14 @@ def config_of(family: Family, fields: Fields) -> dict[str, Any]:
         config["query_pre_attn_scalar"] = width // heads if layers == family.layers_of_largest else head_size
     if config.get("attention_multiplier", 1) is None:
         config["attention_multiplier"] = head_size**-0.5
+    check_all_read(fields)
+    return config
+
+
+def check_all_read(fields: Fields) -> None:
     for key in fields.unread():
         if (name := key.removeprefix(fields.prefix)) not in _WITHOUT_EFFECT and not name.startswith(_OF_ABSENT_PARTS):
-            raise file.refusal(f"it sets {key}, whose meaning for this architecture is not known")
-    return config
+            raise fields.file.refusal(f"it sets {key}, whose meaning for this architecture is not known")
 
 
 def _layer_patterns(family: Family, fields: Fields, layers: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What llama.cpp knows of each architecture without being told by the file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from .fields import Fields
 from .header import Gguf
 
 _TWO_NORMS = {"ffn_norm": "post_attention_layernorm"}
-_FOUR_NORMS = {
+FOUR_NORMS = {
     "post_attention_norm": "post_attention_layernorm",
     "ffn_norm": "pre_feedforward_layernorm",
     "post_ffw_norm": "post_feedforward_layernorm",
@@ -70,7 +70,7 @@ _FAMILIES = {
             "attn_logit_softcapping": ("attn_logit_softcapping", 50.0),
             "final_logit_softcapping": ("final_logit_softcapping", 30.0),
         },
-        _FOUR_NORMS,
+        FOUR_NORMS,
         adds_one_to_gains=True,
         has_window=True,
         usual_window=4096,
@@ -85,7 +85,7 @@ _FAMILIES = {
             "final_logit_softcapping": ("final_logit_softcapping", None),
             "rope.freq_base_swa": ("rope_local_base_freq", 10000.0),
         },
-        _FOUR_NORMS,
+        FOUR_NORMS,
         adds_one_to_gains=True,
         has_window=True,
         full_attention_every=6,
@@ -104,18 +104,23 @@ _FAMILIES = {
         interleaves_rotary=True,
     ),
 }
+# Such a file holds only the language model, which reads text as Qwen3 does.
+_FAMILIES |= {"qwen3vl": _FAMILIES["qwen3"], "qwen3vlmoe": _FAMILIES["qwen3moe"]}
 # llama.cpp calls this llama too. Mistral's files cannot be told from Llama's, and need not be.
 _MIXTRAL = Family(
     "mixtral", "Mixtral", interleaves_rotary=True, expert_fields=("num_local_experts", "intermediate_size")
 )
 
 
-def family_of(file: Gguf) -> tuple[Family, Fields]:
-    """And the fields that describe the model."""
+def fields_of(file: Gguf, others: Collection[str]) -> tuple[str, Fields]:
+    """Its architecture, which has a family here or is one of the `others`, and the fields that describe the model."""
     general = Fields(file, "general")
     if (kind := general.get("type", "model")) != "model":
         raise WcompressError(f"{file.path} is of the type {kind}, and holds no language model. Name the model's file.")
-    if (name := general.get("architecture", "unnamed")) not in _FAMILIES:
-        raise file.refusal(f"its architecture is {name}, and GGUF files are read only for {', '.join(_FAMILIES)}")
-    fields = Fields(file, name)
-    return _MIXTRAL if name == "llama" and fields.get("expert_count", 0) else _FAMILIES[name], fields
+    if (name := general.get("architecture", "unnamed")) not in (known := [*_FAMILIES, *others]):
+        raise file.refusal(f"its architecture is {name}, and GGUF files are read only for {', '.join(known)}")
+    return name, Fields(file, name)
+
+
+def family_of(name: str, fields: Fields) -> Family:
+    return _MIXTRAL if name == "llama" and fields.get("expert_count", 0) else _FAMILIES[name]

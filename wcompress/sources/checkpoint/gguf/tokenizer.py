@@ -6,7 +6,6 @@ from typing import Any
 
 from ...tokenizer.pieces import framing, steps_of_sentencepiece
 from ..tensors import damaged
-from .families import Family
 from .fields import Fields
 from .splitting import BYTE_LEVEL, SPLITTINGS
 
@@ -18,6 +17,7 @@ _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 _ENDINGS = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>"),
     *("<end_of_turn>", "<eos>", "<|end_of_turn|>", "<end_of_utterance>", "<EOT>", "<|EOT|>"),
+    *("<turn|>", "<|tool_response>", "<|return|>", "<|call|>"),
 )
 _OPENINGS = ("<start_of_turn>", "<|im_start|>", "<|start_header_id|>", "<|end_header_id|>")
 _MARK = re.compile(r"<\|\w+\|>")
@@ -30,11 +30,11 @@ class Tokenizer:
     token_ids: Json  # for the config and the generation config
 
 
-def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) -> Tokenizer:
+def tokenizer_of(fields: Fields, strips_after_special_tokens: bool, context: int, embedded: int) -> Tokenizer:
     """`fields` are those under "tokenizer", and `embedded` is how many tokens the model has."""
     if (model := fields.get("ggml.model", "none")) in ("none", "no_vocab"):
         return Tokenizer({}, {f"{role}_token_id": None for role in ("bos", "eos", "pad")})
-    if model not in ("gpt2", "llama"):
+    if model not in _STEPS:
         raise fields.file.refusal(f"its tokenizer is of the kind {model}")
     tokens, is_piecewise = fields.items("ggml.tokens", str), model == "llama"
     if len(tokens) > embedded:
@@ -44,12 +44,12 @@ def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) ->
     vocabulary: dict[str, int] = {}
     for index, token in enumerate(tokens):
         vocabulary.setdefault(token, index)
-    steps, adds_start = (_sentencepiece if is_piecewise else _byte_level)(fields, tokens, kinds, vocabulary)
+    steps, adds_start = _STEPS[model](fields, tokens, kinds, vocabulary)
     ids = _special_ids(fields, len(tokens), {"unk": 0, "bos": 1, "eos": 2} if is_piecewise else {})
     names = {role: tokens[index] for role, index in ids.items()}
     adds = {"bos": fields.get("ggml.add_bos_token", adds_start), "eos": fields.get("ggml.add_eos_token", False)}
     added = {role: (names[role], ids[role]) for role in adds if adds[role] and role in ids}
-    strips = is_piecewise and family.strips_after_special_tokens
+    strips = is_piecewise and strips_after_special_tokens
     whole = {
         token: _added_token(token, index, kind != _USER_DEFINED, strips and token not in _NEVER_STRIPPING)
         for index, (token, kind) in enumerate(zip(tokens, kinds, strict=True))
@@ -67,7 +67,9 @@ def tokenizer_of(fields: Fields, family: Family, context: int, embedded: int) ->
         **_chat_templates(fields),
     }
     named = [ids.get("eos"), *(fields.optional(f"ggml.{role}_token_id", int) for role in ("eot", "eom"))]
-    ends = [*(each for each in named if each is not None), *(vocabulary[each] for each in _ENDINGS if each in whole)]
+    # In gpt-oss's format, <|end|> only closes the thoughts that come before the answer.
+    endings = [each for each in _ENDINGS if each in whole and not (each == "<|end|>" and "<|return|>" in whole)]
+    ends = [*(each for each in named if each is not None), *(vocabulary[each] for each in endings)]
     ends = [each for each in dict.fromkeys(ends) if each in range(len(tokens))]
     token_ids = {
         "bos_token_id": ids.get("bos"),
@@ -97,11 +99,7 @@ def _byte_level(fields: Fields, tokens: list[str], kinds: list[int], vocabulary:
     """The tokenizer's steps, and whether a text starts with a special token unless the file says otherwise."""
     if (name := fields.get("ggml.pre", "default")) not in SPLITTINGS:
         raise fields.file.refusal(f"its tokenizer splits text by the rule '{name}', which is not known")
-    splitting, merges = SPLITTINGS[name], fields.items("ggml.merges", str)
-    for merge in merges:
-        left, _, right = merge.partition(" ")
-        if left not in vocabulary or right not in vocabulary or left + right not in vocabulary:
-            raise damaged(fields.file.path, f"its tokenizer merges {merge!r}, which is not in its vocabulary")
+    splitting, merges = SPLITTINGS[name], _merges(fields, vocabulary)
     steps = {
         "normalizer": {"type": "NFC"} if splitting.composes else None,
         "pre_tokenizer": splitting.pre_tokenizer,
@@ -119,6 +117,24 @@ def _sentencepiece(
     scores, adds_space = fields.items("ggml.scores", float, len(tokens)), fields.get("ggml.add_space_prefix", True)
     pieces = {token: scores[index] for token, index in vocabulary.items() if kinds[index] == _NORMAL}
     return steps_of_sentencepiece(pieces, adds_space), True
+
+
+def _gemma_4(fields: Fields, tokens: list[str], kinds: list[int], vocabulary: dict[str, int]) -> tuple[Json, bool]:
+    """It spells text as SentencePiece does, and lists its merges."""
+    steps = steps_of_sentencepiece({}, fields.get("ggml.add_space_prefix", False))
+    steps["model"] |= {"merges": [merge.split(" ", 1) for merge in _merges(fields, vocabulary)]}
+    return steps, True
+
+
+def _merges(fields: Fields, vocabulary: dict[str, int]) -> list[str]:
+    for merge in (merges := fields.items("ggml.merges", str)):
+        left, _, right = merge.partition(" ")
+        if left not in vocabulary or right not in vocabulary or left + right not in vocabulary:
+            raise damaged(fields.file.path, f"its tokenizer merges {merge!r}, which is not in its vocabulary")
+    return merges
+
+
+_STEPS = {"gpt2": _byte_level, "llama": _sentencepiece, "gemma4": _gemma_4}
 
 
 def _chat_templates(fields: Fields) -> Json:

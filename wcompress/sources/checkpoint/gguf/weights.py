@@ -1,6 +1,6 @@
 """The float values of a GGUF tensor, and its codes where they are on one of our grids."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ....system.digest import digest
+from ....system.pages import Span
 from ..grid import DEQUANTIZED, MXFP4, Codes, Dequantized, Floats, Grid, powers_of_two
 from ..tensors import StoredTensor, Tensor
 from ..tiles import Tiled, row_tiles
@@ -15,22 +17,40 @@ from .header import Gguf, GgufTensor
 
 _FLOATS: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _BLOCK = 32
+Order = NDArray[np.intp]
 
 
-def float_weight(file: Gguf, name: str, tensor: GgufTensor, paired_heads: int = 0) -> Tensor:
-    """With `paired_heads`, the rows are those of so many heads, and each head's pairs go back into its two halves."""
-    shape, spans, rounded_as = tensor.shape, (tensor.span,), f"GGUF {tensor.type}"
-    recipe, order = f"{rounded_as} {list(shape)}, {paired_heads} paired heads", None
-    if paired_heads:
-        if shape[0] % (2 * paired_heads):
-            raise file.refusal(f"the {shape[0]} rows of {name} are not those of {paired_heads} heads")
-        order = np.arange(shape[0]).reshape(paired_heads, -1, 2).swapaxes(1, 2).reshape(-1)
+def in_halves(file: Gguf, name: str, heads: int) -> Order:
+    """The rows are those of so many heads, and each head's pairs go back into its two halves."""
+    if (rows := file.tensors[name].shape[0]) % (2 * heads):
+        raise file.refusal(f"the {rows} rows of {name} are not those of {heads} heads")
+    return np.arange(rows).reshape(heads, -1, 2).swapaxes(1, 2).reshape(-1)
+
+
+def unstacked(stack: GgufTensor) -> list[GgufTensor]:
+    path, start, size = stack.span
+    size //= stack.shape[0]
+    return [GgufTensor(Span(path, start + i * size, size), stack.type, stack.shape[1:]) for i in range(stack.shape[0])]
+
+
+def float_weight(
+    file: Gguf, name: str, tensor: GgufTensor, order: Order | None = None, below: GgufTensor | None = None
+) -> Tensor:
+    """`order` picks its rows. It goes on into those of a tensor `below`, which has the same type and shape."""
+    parts, rounded_as = [tensor, *filter(None, [below])], f"GGUF {tensor.type}"
+    if order is not None and not (tensor.shape and order.max() < tensor.shape[0] * len(parts)):
+        raise file.refusal(f"{name}, of shape {list(tensor.shape)}, does not fit the sizes that it states")
+    shape, spans = tensor.shape if order is None else (len(order), *tensor.shape[1:]), tuple(each.span for each in parts)
+    recipe = f"{rounded_as} {list(shape)}, in the order {order is not None and digest([order.tobytes()])}"
     if tensor.type in _FLOATS:
-        stored = StoredTensor(tensor.span, np.dtype(_FLOATS[tensor.type]), shape)
-        return stored if order is None else Tiled(shape, stored.dtype, spans, recipe, "", lambda: _rows(stored, order))
+        stored = [StoredTensor(each.span, np.dtype(_FLOATS[tensor.type]), each.shape) for each in parts]
+        if order is None:
+            return stored[0]
+        return Tiled(shape, stored[0].dtype, spans, recipe, "", lambda: _rows(stored, order))
     if len(shape) != 2 or not _is_readable(tensor.type):
         raise file.refusal(f"{name}, of shape {list(shape)}, has the type {tensor.type}")
-    blocks = StoredTensor(tensor.span, np.dtype(np.uint8), (shape[0], tensor.span.size // shape[0]))
+    in_bytes = tensor.shape[0], tensor.span.size // tensor.shape[0]
+    blocks = [StoredTensor(span, np.dtype(np.uint8), in_bytes) for span in spans]
     if grid := _GRIDS.get(tensor.type):
         return Dequantized(shape, spans, recipe, rounded_as, lambda: map(grid, _rows(blocks, order)))
 
@@ -54,9 +74,10 @@ def _is_readable(type_name: str) -> bool:
     return True
 
 
-def _rows(tensor: StoredTensor, order: NDArray[np.intp] | None) -> Iterator[NDArray[Any]]:
-    values = tensor.values()
-    return (values[rows if order is None else order[rows]] for rows in row_tiles(tensor.shape))
+def _rows(parts: Sequence[StoredTensor], order: Order | None) -> Iterator[NDArray[Any]]:
+    values = np.concatenate([part.values() for part in parts]) if parts[1:] else parts[0].values()
+    tiles = row_tiles(values.shape if order is None else (len(order), values.shape[-1]))
+    return (values[rows if order is None else order[rows]] for rows in tiles)
 
 
 def _scales(blocks: Codes) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....primitives.errors import WcompressError, nearest
 from ...request import public_name
+from ..names import renamed
 from ..safetensors import read_header, tensors_in, unwrapped
 from ..tensors import FLOATS, Checkpoint, NotUnderstood, StoredTensor, Tensor
 from ..tiles import row_tiles
@@ -17,8 +18,9 @@ from .files import CONFIG, WEIGHTS, check_unconverted, weights_file, with_own_to
 from .settings import Settings, refusal, settings_of
 from .update import Update, shifted, updated
 
-_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
-_TIED_BY_DEFAULT = ("gemma2", "gemma3_text", "smollm3")
+_HEAD, _WHISPERS_HEAD = "lm_head.weight", "proj_out.weight"
+_EMBEDDINGS = tuple(f"model.{body}embed_tokens.weight" for body in ("", "language_model.", "decoder."))
+_TIED_BY_DEFAULT = ("gemma2", "gemma3", "gemma3_text", "gemma4", "gemma4_text", "lfm2", "smollm3", "whisper")
 _LOW_RANK = re.compile(
     r"(.+)\.lora_(A\.weight|B\.weight|B\.bias|embedding_A|embedding_B|magnitude_vector)(?:\.weight)?"
 )
@@ -29,7 +31,7 @@ def merged(base: Checkpoint, adapter: Path, scratch: Path) -> Checkpoint:
     """The result computes what PEFT does with the adapter loaded. Where that unties the head, so does this."""
     settings, file = settings_of(adapter), weights_file(adapter)
     merger = _Merger(base, adapter, settings)
-    whole, low_rank = merger.sorted(_read(adapter, file))
+    whole, low_rank = merger.sorted(renamed(_read(adapter, file), base.config.get("model_type")))
     merger.replace(whole)
     for module, parts in low_rank.items():
         merger.update(module, parts)
@@ -38,7 +40,7 @@ def merged(base: Checkpoint, adapter: Path, scratch: Path) -> Checkpoint:
     folder = with_own_tokenizer(base.folder, file.parent, scratch)
     note = f"The adapter {public_name(file.parent)} was merged into {_counted(low_rank, 'weight')}"
     notes = [f"{note}, and replaced {_counted(whole, 'tensor')}." if whole else f"{note}."]
-    if merger.was_tied and _HEAD in tensors:
+    if merger.was_tied and merger.head in tensors:
         notes.append("The adapter makes the head differ from the embedding, so the model now holds both.")
     return Checkpoint(config, tensors, folder, (*base.notes, *notes))
 
@@ -65,14 +67,16 @@ class _Merger:
     def __init__(self, base: Checkpoint, adapter: Path, settings: Settings) -> None:
         self._config, self._tensors = base.config, dict(base.tensors)
         self._adapter, self._settings = adapter, settings
+        self._embedding = next(filter(self._tensors.__contains__, _EMBEDDINGS), _EMBEDDINGS[0])
+        self.head = _WHISPERS_HEAD if base.config.get("model_type") == "whisper" else _HEAD
         ties = base.config.get("tie_word_embeddings", base.config.get("model_type") in _TIED_BY_DEFAULT)
-        if ties and _HEAD in self._tensors:  # either name may be the one that was saved
-            self._tensors.setdefault(_EMBEDDING, self._tensors[_HEAD])
-        self.was_tied = bool(ties) and _EMBEDDING in self._tensors
-        if self.was_tied and _HEAD in self._tensors:
-            self.was_tied = _are_equal(self._tensors[_HEAD], self._tensors[_EMBEDDING])
+        if ties and self.head in self._tensors:  # either name may be the one that was saved
+            self._tensors.setdefault(self._embedding, self._tensors[self.head])
+        self.was_tied = bool(ties) and self._embedding in self._tensors
+        if self.was_tied and self.head in self._tensors:
+            self.was_tied = _are_equal(self._tensors[self.head], self._tensors[self._embedding])
         if self.was_tied:
-            self._tensors[_HEAD] = self._tensors[_EMBEDDING]
+            self._tensors[self.head] = self._tensors[self._embedding]
 
     def sorted(
         self, tensors: Mapping[str, StoredTensor]
@@ -92,14 +96,14 @@ class _Merger:
     def replace(self, whole: Mapping[str, StoredTensor]) -> None:
         for name, tensor in whole.items():
             old = self._base(name).shape
-            is_resized = name in (_EMBEDDING, _HEAD) and tensor.shape[1:] == old[1:]
+            is_resized = name in (self._embedding, self.head) and tensor.shape[1:] == old[1:]
             if tensor.shape != old and not is_resized:
                 raise self._mismatch(f"its {name} has the shape {list(tensor.shape)}, and the model's {list(old)}")
         for name in self._tensors.keys() - whole.keys():
-            is_shared = name == _HEAD and self.was_tied and self._settings.ensure_weight_tying
+            is_shared = name == self.head and self.was_tied and self._settings.ensure_weight_tying
             if self._settings.has_own_copy(name.rpartition(".")[0]) and not is_shared:
                 raise WcompressError(f"The adapter {self._adapter} lacks {name} of its modules_to_save. Save it again.")
-        for name, twin in ((_EMBEDDING, _HEAD), (_HEAD, _EMBEDDING)):
+        for name, twin in ((self._embedding, self.head), (self.head, self._embedding)):
             is_apart = self._settings.may_have_own_copy(name.removesuffix(".weight"))
             if self.was_tied and name in whole and (self._settings.ensure_weight_tying or not is_apart):
                 self._tensors[twin] = whole[name]
@@ -142,14 +146,16 @@ class _Merger:
 
     def result(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         config, tensors = dict(self._config), dict(self._tensors)
-        if _EMBEDDING in tensors and _HEAD in tensors:
-            words, predicted = tensors[_EMBEDDING].shape[0], tensors[_HEAD].shape[0]
+        if self._embedding in tensors and self.head in tensors:
+            words, predicted = tensors[self._embedding].shape[0], tensors[self.head].shape[0]
             if words != predicted:
                 raise self._mismatch(f"with it, the embedding has {words} tokens and the head {predicted}")
-            is_tied = self.was_tied and _are_equal(tensors[_HEAD], tensors[_EMBEDDING])
-            config |= {"vocab_size": words, "tie_word_embeddings": is_tied}
+            is_tied = self.was_tied and _are_equal(tensors[self.head], tensors[self._embedding])
+            own = {"vocab_size": words, "tie_word_embeddings": is_tied}
+            has_parts = isinstance(config.get("text_config"), dict)
+            config |= {"text_config": config["text_config"] | own, "tie_word_embeddings": is_tied} if has_parts else own
             if is_tied:
-                del tensors[_HEAD]
+                del tensors[self.head]
         return config, tensors
 
     def _base(self, name: str) -> Tensor:

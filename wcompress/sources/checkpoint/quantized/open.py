@@ -40,6 +40,7 @@ _METHODS: dict[str, Callable[[Mapping[str, Any]], _Method]] = {
     "mxfp4": Mxfp4,
 }
 _FOR_ACTIVATIONS = re.compile(r".*\.(input|output|activation|q|k|v|kv)_(scale|scale_ub|global_scale|zero_point)")
+_OF_A_DECODER = re.compile(r"(model\.)?(language_model\.)?layers\.|lm_head")
 _FOR_WEIGHTS = re.compile(r".*\.(weight[_.].+|qweight|qzeros|scales|g_idx|SCB|.+_scale_inv)")
 
 
@@ -112,7 +113,11 @@ def _without_idle_biases(
 ) -> dict[str, StoredTensor]:
     """AutoGPTQ used to give every layer a bias, which is zero where the model has none."""
 
+    config = config.get("text_config") or config
+
     def is_expected(layer: str) -> bool:
+        if not _OF_A_DECODER.match(layer):  # encoders and towers have biases
+            return True
         if ".self_attn." not in layer:
             return bool(config.get("mlp_bias")) and ".mlp." in layer
         if config.get("model_type") == "qwen2":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...checkpoint.tensors import NotUnderstood
+from ...checkpoint.tensors import WITHOUT_DRAFTS, NotUnderstood
 from ..fields import Fields
 from ..ledger import Ledger
 from ..model import CLASSES, FEATURES, GENERATION, Graph, graph_of
@@ -39,9 +39,7 @@ class TextModel:
             ledger.pass_over(rf"{HEAD}\.weight")
         drafts = "|".join(str(decoder.depth + index) for index in range(decoder.drafts))
         if decoder.drafts and ledger.pass_over(rf"(mtp|{stored}layers\.({drafts}))\..+"):
-            ledger.notes.append(
-                "Its layers that predict further tokens are left out, since GenAI cannot draft with them."
-            )
+            ledger.notes.append(WITHOUT_DRAFTS)
         body = "" if self._task == FEATURES else "model"
         layers = decoder.layers(ledger, float_type, {f"{body}." if body else "": stored})
         names = ["input_ids", "attention_mask", *["position_ids"] * (generates and not is_hybrid)]
