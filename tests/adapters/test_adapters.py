@@ -79,7 +79,7 @@ def test_a_converted_adapter_does_in_genai_what_it_did_to_the_original(
     report = cli_json("compress", original, "-o", model, *flags.split(), "--samples", 16, "--tokens", 64)
     assert any("rotate" in weight["methods"] for weight in report["weights"]) == ("best" in flags)
     assert "`wcompress adapter`" in json.loads((model / "wcompress.json").read_text())["report"]["notes"][0]
-    assert any("EAGLE" in note for note in report["notes"]) == (flags != "--awq")
+    assert any("EAGLE drafts of the original do not" in note for note in report["notes"]) == ("correction" in flags)
     status, out, _ = cli("adapter", adapter, "--for", model, "-o", tmp_path / "converted")
     assert (status, "14 of the adapter's 14 layers" in out) == (0, True)
     assert (tmp_path / "converted/adapter_config.json").read_text() == (adapter / "adapter_config.json").read_text()

@@ -13,7 +13,7 @@ from wcompress.data.media import AudioProcessor, made_up_images
 from wcompress.frameworks.optimum import parts_of
 from wcompress.runtime.language import LanguageModel, language_roles
 from wcompress.runtime.model import LoadedModel
-from wcompress.runtime.pictures import PictureReader, answer_to, pictures_of, with_answer
+from wcompress.runtime.pictures import answer_to, pictures_of, reader_for, with_answer
 from wcompress.runtime.runner import Runner
 from wcompress.runtime.speech import transcribe
 
@@ -37,7 +37,7 @@ def test_a_picture_and_its_answer_give_optimums_logits(exported, tmp_path):
     expected = model.generate(**item, max_new_tokens=5, output_logits=True, return_dict_in_generate=True)
 
     loaded = LoadedModel(parts_of(model), folder)
-    reader, language = PictureReader(loaded), Runner(loaded.parts["language"])
+    reader, language = reader_for(loaded), Runner(loaded.parts["language"])
     prompt = reader.prompt(*pictures_of(open_dataset(tmp_path), 4))
     answer = answer_to(loaded, reader, language, prompt, 5)
     assert answer.tolist() == expected.sequences[:, -5:].tolist()

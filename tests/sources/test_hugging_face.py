@@ -192,7 +192,11 @@ def test_a_diffusion_pipeline_as_a_folder_and_calibrated_on_prompts(cli_json, ex
 
     pipeline, reports = optimum.OVDiffusionPipeline.from_pretrained(exported("diffusion")), []
     expected = image(pipeline)
-    cli_json("compress", exported("diffusion"), "-o", tmp_path / "out", "--mode", "int4_asym")
+    (prompts := tmp_path / "prompts.txt").write_text("a dog\na house\n")
+    report = cli_json(
+        "compress", exported("diffusion"), "-o", tmp_path / "out", "--mode", "int4_asym", "--dataset", prompts
+    )
+    assert report["calibration"] == "prompts.txt"
     compress_weights(pipeline, mode=INT4_ASYM, dataset=["a dog", "a house"], on_report=reports.append)
     assert reports[0].calibration == "the given texts"
     for result in (pipeline, optimum.OVDiffusionPipeline.from_pretrained(tmp_path / "out")):

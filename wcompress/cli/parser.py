@@ -160,7 +160,9 @@ def _compress(parser: ArgumentParser) -> None:
 
 
 def _adapter(parser: ArgumentParser) -> None:
-    parser.add_argument("source", type=path, metavar="ADAPTER", help="a PEFT folder or its .safetensors file, or an EAGLE-3 draft")
+    parser.add_argument(
+        "source", type=path, metavar="ADAPTER", help="a PEFT folder or its .safetensors file, or an EAGLE-3 draft"
+    )
     parser.add_argument("--for", dest="model", type=path, required=True, metavar="DIR", help="the output of compress")
     parser.add_argument(
         "-o", "--output", type=path, required=True, metavar="OUT", help="the folder to write, or a .safetensors file"

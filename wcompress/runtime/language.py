@@ -46,7 +46,9 @@ def language_roles(parts: Mapping[str, ov.Model]) -> Roles | None:
     if {"encoder", "decoder"} <= parts.keys() and token_input(parts["decoder"]):
         return Roles("decoder", encoder="encoder")
     if {LANGUAGE_PART, "text_embeddings"} <= parts.keys():
-        return Roles(LANGUAGE_PART, embedder="text_embeddings", layer_embedder=_PER_LAYER if _PER_LAYER in parts else None)
+        return Roles(
+            LANGUAGE_PART, embedder="text_embeddings", layer_embedder=_PER_LAYER if _PER_LAYER in parts else None
+        )
     (name, model), *others = parts.items()
     return Roles(name) if not others and _is_causal(model) else None
 

@@ -33,7 +33,7 @@ _MOST_VALUES = 1 << 25  # in all the compiled segments that are kept
 _LEAST_BYTES = 64  # of a constant that becomes an input
 _MOST_KEY_BYTES = 1 << 16  # of one that does not, and so is compared
 _INPUT_TYPES = ("f32", "f16", "bf16", "u8", "i8", "u4", "i4", "nf4")  # the CPU takes few other narrow ones
-_NEED_NO_CONSTANT = ("Convert", "Add", "Subtract", "Multiply", "MatMul")
+_NEED_NO_CONSTANT = ("Convert", "Add", "Subtract", "Multiply", "MatMul", "GroupConvolution")
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,8 @@ def _holds_other_codes(constant: ov.Node) -> bool:
 
 def _is_weight(constant: ov.Node, own_nodes: Container[int]) -> bool:
     """Other segments may read it too. They do not count, since a clone of this one would not have them."""
-    if constant.get_byte_size() < _LEAST_BYTES or type_name(constant) not in _INPUT_TYPES:
+    is_a_list = type_name(constant) == "f32" and constant.get_byte_size() > 4  # such as a decay for each head
+    if (constant.get_byte_size() < _LEAST_BYTES and not is_a_list) or type_name(constant) not in _INPUT_TYPES:
         return False
     readers = (node for node in consumers(constant) if node.get_instance_id() in own_nodes)
     return all(node.get_type_name() in _NEED_NO_CONSTANT for node in readers)

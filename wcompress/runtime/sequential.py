@@ -102,7 +102,9 @@ class Step:
 class Run:
     """A segment, compiled as it is. Unless it is `exact`, it has the default settings of the `whole` model."""
 
-    def __init__(self, segment: Segment, device: str = "CPU", exact: bool = True, whole: ov.Model | None = None) -> None:
+    def __init__(
+        self, segment: Segment, device: str = "CPU", exact: bool = True, whole: ov.Model | None = None
+    ) -> None:
         def compiled(stage: ov.Model) -> Function:
             if whole is not None and not exact:
                 copy_runtime_options(whole, stage)

@@ -58,7 +58,12 @@ VARIANTS = {
     "short rope": ("phi3", FAMILIES["phi4"][1] | {"original_max_position_embeddings": 64}),
 }
 
-_DELTA = {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_DELTA = {
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 QWEN3_5 = {"full_attention_interval": 2, **_DELTA}
 QWEN3_5_EXPERTS = {"shared_expert_intermediate_size": 64, **QWEN3_5, **_EXPERTS}
 GEMMA4 = {
@@ -125,7 +130,11 @@ NEWER_VARIANTS = {
     "convolution with biases": ("lfm2", {"layer_types": ["full_attention", "conv"], "conv_bias": True}),
     "dense mamba": (
         "granitemoehybrid",
-        {"num_local_experts": 0, "mamba_n_groups": 2, "position_embedding_type": "rope", "mamba_proj_bias": True} | _MAMBA,
+        {"num_local_experts": 0, "mamba_n_groups": 2, "position_embedding_type": "rope", "mamba_proj_bias": True}
+        | _MAMBA,
     ),
-    "whole queries": ("deepseek_v3", _LATENT | {"q_lora_rank": None, "rope_interleave": False, "n_group": 1, "topk_group": 1}),
+    "whole queries": (
+        "deepseek_v3",
+        _LATENT | {"q_lora_rank": None, "rope_interleave": False, "n_group": 1, "topk_group": 1},
+    ),
 }

@@ -18,7 +18,7 @@ TOKENS = np.random.default_rng(0).integers(4, 512, (2, 26))
 PROMPT_LENGTH = 22
 
 
-def write_decoder(name, folder, **changes):
+def write_decoder(name, folder, noise=1 / 3, **changes):
     """The config is written as it was given, as older checkpoints spell it, and not as transformers would save it."""
     kind, fields = (FAMILIES | VARIANTS | NEWER | NEWER_VARIANTS)[name]
     fields = json.loads(json.dumps({"model_type": kind, "dtype": "bfloat16", **TEXT, **fields, **changes}))
@@ -28,8 +28,8 @@ def write_decoder(name, folder, **changes):
     model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.from_pretrained(folder))
     for tensor, parameter in model.named_parameters():
         if parameter.ndim == 1 or tensor.endswith("_bias"):
-            noise = torch.randn_like(parameter) / 3
-            parameter.data = noise if tensor.endswith("bias") else noise.exp()
+            values = torch.randn_like(parameter) / (1 / noise)
+            parameter.data = values if tensor.endswith("bias") else values.exp()
     for tensor, buffer in model.named_buffers():
         if tensor.endswith(("e_score_correction_bias", "layer_scalar")):
             buffer.data = (buffer + torch.randn_like(buffer) / 10).to(buffer.dtype)

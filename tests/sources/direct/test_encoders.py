@@ -99,7 +99,9 @@ def test_another_kind_of_bert_is_left_to_optimum(tmp_path, fields, reason):
 )
 def test_a_published_encoder_is_built_directly(tmp_path, name, head):
     compress_checkpoint(name, tmp_path / "out", weight_format="fp32", exporter="direct")
-    assert_same_outputs(folder_files(tmp_path / "out").read()[""], getattr(hf, f"AutoModel{head}").from_pretrained(name))
+    assert_same_outputs(
+        folder_files(tmp_path / "out").read()[""], getattr(hf, f"AutoModel{head}").from_pretrained(name)
+    )
 
 
 @pytest.mark.hub

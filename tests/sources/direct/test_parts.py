@@ -77,7 +77,10 @@ def test_a_new_mixer_runs_beside_attention_with_a_state_of_its_own(decoder, tmp_
     reference = write_hybrid(decoder("qwen2"), tmp_path / "in", summing)
     model = built(tmp_path / "in", tmp_path / "out")
     caches = {f"past_key_values.{attending}.{kind}present.{attending}.{kind}" for kind in ("key", "value")}
-    assert {variable.info.variable_id for variable in model.get_variables()} == {f"past_key_values.{summing}.sumpresent.{summing}.sum", *caches}
+    assert {variable.info.variable_id for variable in model.get_variables()} == {
+        f"past_key_values.{summing}.sumpresent.{summing}.sum",
+        *caches,
+    }
     with torch.no_grad():
         expected = reference(torch.from_numpy(TOKENS[:1]), use_cache=False).logits.numpy()
     assert relative_error(logits_step_by_step(CORE.compile_model(model, "CPU", EXACT), rows=1), expected) < 2e-5

@@ -59,7 +59,9 @@ def scored_in_torch(checkpoint):
     return np.take_along_axis(log_chances, TOKENS[0, 1:, None], axis=-1)[:, 0]
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES | NEWER if name != "gemma2"])  # which has no fused attention
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES | NEWER if name != "gemma2"]
+)  # which has no fused attention
 def test_paged_attention_keeps_the_windows_and_takes_an_adapter(decoder, tmp_path, name):
     model, adapted = hf.AutoModelForCausalLM.from_pretrained(decoder(name)).float(), tmp_path / "adapted"
     lora = {}

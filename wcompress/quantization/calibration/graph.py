@@ -240,7 +240,9 @@ class GraphObserver(Observer):
 
     def _values(self, copy: Copy, segment: Segment, weights: dict[Hashable, WeightInfo], replaced: Settled) -> Tensors:
         own = ((key, weights[key]) for key in segment.inputs if key in weights)
-        return {key: copy.as_input(weight, replaced.get(weight, partial(matrix_of, self._target))) for key, weight in own}
+        return {
+            key: copy.as_input(weight, replaced.get(weight, partial(matrix_of, self._target))) for key, weight in own
+        }
 
     def _empty_stats(self, copy: Copy, group: SharedInput, full: bool) -> Sequence[Stats]:
         width = group.weights[0].reduction

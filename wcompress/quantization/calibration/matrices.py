@@ -54,7 +54,9 @@ def matrix_of(target: Target, weight: WeightInfo, experts: range | None = None) 
     """The pages of a run of experts are given back at once, since a whole stack is too large to hold."""
     if experts is None:
         return rows_of(target, weight).astype(np.float32, copy=False)
-    rows = np.concatenate([block.rows for block in blocks_of(target, weight, weight.shape[0], experts)], dtype=np.float32)
+    rows = np.concatenate(
+        [block.rows for block in blocks_of(target, weight, weight.shape[0], experts)], dtype=np.float32
+    )
     target.release(weight, experts)
     return rows
 

@@ -38,7 +38,6 @@ class Values(Protocol):
 Settled = dict[WeightInfo, Values]  # the rounded weights
 
 
-
 @dataclass
 class Inputs:
     """Data as the model's own inputs."""

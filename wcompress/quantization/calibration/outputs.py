@@ -112,7 +112,9 @@ def _predictions(
 def _with_first_sequence_again(feeds: Feeds) -> Feeds:
     def longer(name: str, values: NDArray[Any]) -> NDArray[Any]:
         axis = token_axis(name, values.ndim) - 1
-        return values if name in ("cache_position", DEEPSTACK) else np.concatenate([values, values.take([0], axis)], axis)
+        return (
+            values if name in ("cache_position", DEEPSTACK) else np.concatenate([values, values.take([0], axis)], axis)
+        )
 
     found = {name: longer(name, values) for name, values in feeds.items()}
     return found | {name: np.arange(len(ids), dtype=ids.dtype) for name, ids in found.items() if name == "beam_idx"}

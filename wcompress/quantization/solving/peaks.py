@@ -26,7 +26,9 @@ class Peaks:
     def has_outlier(self, weight: WeightInfo) -> bool:
         if weight not in self._found:
             found = []
-            for run in runs_of_experts(weight.shape) if weight.role == Role.EXPERT and len(weight.shape) == 3 else [None]:
+            for run in (
+                runs_of_experts(weight.shape) if weight.role == Role.EXPERT and len(weight.shape) == 3 else [None]
+            ):
                 found.append(_peak_of(weight, blocks_of(self._target, weight, 1, run)))
                 self._target.release(weight, run)
             self._found[weight] = max(found)

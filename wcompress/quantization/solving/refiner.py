@@ -117,7 +117,9 @@ class Refiner:
             problem = problem or prepared.problem
             del read, tasks
         self._queue.drain()
-        self._finish(PreparedGroup(group, list(map(len, found)), None, problem), [task for own in found for task in own])
+        self._finish(
+            PreparedGroup(group, list(map(len, found)), None, problem), [task for own in found for task in own]
+        )
 
     def _gains_much(self, head: GroupInput, schemes: Sequence[Scheme], stats: Stats | None) -> bool:
         if stats is None or not stats.usable:

@@ -84,7 +84,11 @@ class Results:
 
 
 def as_original(
-    solution: Solution, factors: Matrix | None, rotated: Rotated | None, weight: WeightInfo, experts: range | None = None
+    solution: Solution,
+    factors: Matrix | None,
+    rotated: Rotated | None,
+    weight: WeightInfo,
+    experts: range | None = None,
 ) -> Matrix:
     """What the rounded weight amounts to, on the input as it was before rotating and balancing."""
     quantized = solution.weights[weight]

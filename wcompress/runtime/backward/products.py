@@ -80,7 +80,11 @@ def _of_routed_rows(s: Step) -> Tensor:
     work, (_, chosen, stack) = s.node.work, s.node.input_values()
     shape = ov.PartialShape([1, -1, work.shape[2]])
     by_slot = Tensor(Hosted([s.gradient.output, chosen, stack], replace(work, is_reversed=True), [shape]).output(0))
-    return by_slot.reshape([1], Tensor(chosen).shape(), [work.shape[2]]).sum([2], keep=False) if work.of_tokens else by_slot
+    return (
+        by_slot.reshape([1], Tensor(chosen).shape(), [work.shape[2]]).sum([2], keep=False)
+        if work.of_tokens
+        else by_slot
+    )
 
 
 RULES: Rules = {"MatMul": [_of_left, _of_right], HOSTED: [_of_routed_rows], "ScaledDotProductAttention": _of_attention}

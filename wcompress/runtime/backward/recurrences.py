@@ -33,7 +33,9 @@ class _ThroughTime:
         self._ends = [result.input_value(0) for result in self._body.get_results()]
         if any(port.slicing and port.slicing[:4] != _FORWARD for port in (*ports.inputs, *ports.outputs)):
             raise step.unknown("slices that do not follow each other")
-        if not np.all(constant_behind(self._ends[ports.goes_on])) or any(port.source not in (None, -1) for port in ports.outputs):
+        if not np.all(constant_behind(self._ends[ports.goes_on])) or any(
+            port.source not in (None, -1) for port in ports.outputs
+        ):
             raise step.unknown("a condition")
         # Its outputs for each slice, with their axes. A state may do nothing but gather those.
         gathering = {port.source: port for port in ports.inputs if self._gathers(port, ports.time)}
@@ -45,17 +47,25 @@ class _ThroughTime:
         self._states = [port for port in self.inputs if port.source is not None]
         self._finals = {port.inner: port.outer for port in ports.outputs if port.outer not in self._scans}
         self._parameters = [self._body.get_parameters()[port.inner] for port in self.inputs]
-        if any(type_name(each) != "f32" for each in self._parameters) or self._finals.keys() - {p.source for p in self._states}:
+        if any(type_name(each) != "f32" for each in self._parameters) or self._finals.keys() - {
+            p.source for p in self._states
+        }:
             raise step.unknown("values that are neither slices nor states of floats")
         self._time = self._body.get_parameters()[ports.time] if ports.time >= 0 else opset.parameter([], ov.Type.i32)
         self._reversed = self._derived()
 
     def _gathers(self, port: Port, time: int) -> bool:
-        if port.source is None or time < 0 or (scatter := self._ends[port.source].get_node()).get_type_name() != "ScatterUpdate":
+        if (
+            port.source is None
+            or time < 0
+            or (scatter := self._ends[port.source].get_node()).get_type_name() != "ScatterUpdate"
+        ):
             return False
         state, counter = (self._body.get_parameters()[index] for index in (port.inner, time))
         place = producers(scatter)[1]
-        is_at_the_time = place.get_type_name() == "Unsqueeze" and key_of(place.input_value(0)) == key_of(counter.output(0))
+        is_at_the_time = place.get_type_name() == "Unsqueeze" and key_of(place.input_value(0)) == key_of(
+            counter.output(0)
+        )
         is_its_own = key_of(scatter.input_value(0)) == key_of(state.output(0)) and len(readers_of(state.output(0))) == 1
         return is_at_the_time and is_its_own
 
@@ -79,10 +89,15 @@ class _ThroughTime:
 
         def inputs_at(time: int, states: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
             held = dict(zip(self._states, states, strict=True))
-            own = [held.get(p, _slice(values[p.outer], time, p.slicing[4]) if p.slicing else values[p.outer]) for p in self.inputs]
+            own = [
+                held.get(p, _slice(values[p.outer], time, p.slicing[4]) if p.slicing else values[p.outer])
+                for p in self.inputs
+            ]
             return [np.full(self._time.shape, time, self._time.get_element_type().to_dtype()), *own]
 
-        def states_from(start: int, states: Sequence[NDArray[Any]], stop: int, every: int) -> list[Sequence[NDArray[Any]]]:
+        def states_from(
+            start: int, states: Sequence[NDArray[Any]], stop: int, every: int
+        ) -> list[Sequence[NDArray[Any]]]:
             kept = [states]
             for time in range(start, stop - 1 - (stop - 1 - start) % every):
                 states = forward(inputs_at(time, states))
@@ -92,8 +107,12 @@ class _ThroughTime:
         first = [values[port.outer] for port in self._states]
         found = {port: np.zeros_like(values[port.outer], np.float32) for port in self.inputs}
         found |= {port: seeds[self._finals[port.source]] for port in self._states if port.source in self._finals}
-        for start, kept in reversed(list(zip(range(0, length, span), states_from(0, first, length, span), strict=True))):
-            for time, states in reversed(list(enumerate(states_from(start, kept, min(start + span, length), 1), start))):
+        for start, kept in reversed(
+            list(zip(range(0, length, span), states_from(0, first, length, span), strict=True))
+        ):
+            for time, states in reversed(
+                list(enumerate(states_from(start, kept, min(start + span, length), 1), start))
+            ):
                 of_scans = [_slice(seeds[outer], time, axis) for outer, (_, axis) in self._scans.items()]
                 gradients = backward([*inputs_at(time, states), *(found[port] for port in self._states), *of_scans])
                 for port, gradient in zip(self.inputs, gradients, strict=True):

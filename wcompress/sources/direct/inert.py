@@ -22,7 +22,7 @@ _OF_RUNNING = """
 _OF_RECORDS = """
     _name_or_path _commit_hash _from_model_config transformers_version transformers.js_config unsloth_fixed
     unsloth_version is_llama_config tokenizer_class sep_token_id unk_token_id auto_map quantization_config
-    model_type dtype torch_dtype
+    model_name model_type dtype torch_dtype
 """
 HARMLESS = OF_GENERATION.union(_OF_TRAINING.split(), _OF_RUNNING.split(), _OF_RECORDS.split())
 

@@ -43,7 +43,10 @@ _DEEPSEEK = {
     "pretokenizers": [
         *(_by(pattern)["pretokenizers"][0] for pattern in (_THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u30ff]+")),
         *_by(
-            r"[!-/:-@\[-`{-~][A-Za-z]+", rf"[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[{_MARKED}]+", r" ?[\p{P}\p{S}]+[\r\n]*", _SPACES
+            r"[!-/:-@\[-`{-~][A-Za-z]+",
+            rf"[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[{_MARKED}]+",
+            r" ?[\p{P}\p{S}]+[\r\n]*",
+            _SPACES,
         )["pretokenizers"],
     ],
 }

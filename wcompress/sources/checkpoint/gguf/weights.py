@@ -40,7 +40,10 @@ def float_weight(
     parts, rounded_as = [tensor, *filter(None, [below])], f"GGUF {tensor.type}"
     if order is not None and not (tensor.shape and order.max() < tensor.shape[0] * len(parts)):
         raise file.refusal(f"{name}, of shape {list(tensor.shape)}, does not fit the sizes that it states")
-    shape, spans = tensor.shape if order is None else (len(order), *tensor.shape[1:]), tuple(each.span for each in parts)
+    shape, spans = (
+        tensor.shape if order is None else (len(order), *tensor.shape[1:]),
+        tuple(each.span for each in parts),
+    )
     recipe = f"{rounded_as} {list(shape)}, in the order {order is not None and digest([order.tobytes()])}"
     if tensor.type in _FLOATS:
         stored = [StoredTensor(each.span, np.dtype(_FLOATS[tensor.type]), each.shape) for each in parts]

@@ -136,6 +136,7 @@ class _Merger:
     def check_covered(self, updated: Collection[str]) -> None:
         """PEFT gives a layer that its settings name and its file lacks an update of zero, and only warns."""
         modules = [name.removesuffix(".weight") for name, tensor in self._tensors.items() if len(tensor.shape) == 2]
+        modules = [module for module in modules if not module.startswith("mtp.")]  # transformers has no such layers
         kinds = {module.rpartition(".")[2] for module in updated}
         named = [module for module in modules if self._settings.targets(module, kinds)]
         if absent := [module for module in named if module not in updated]:

@@ -89,16 +89,15 @@ def _rotary(fields: Fields, head_width: int, length: int, aliases: Mapping[str, 
         raise fields.wrong("partial_rotary_factor", f"a share that leaves an even part of a head of {head_width}")
     base = fields.number("rope_theta")
     trained = fields.size(_TRAINED, length, least=2, most=1 << 40)
-    # Each step is rounded to float32, as it was in training.
-    periods = (base ** (np.arange(0, width, 2, dtype=np.float32) / width).astype(float)).astype(np.float32)
+    periods = _periods(base, width)
     match aliases.get(kind, kind):
         case "default":
             rotary = Rotary(width, np.reciprocal(periods))
         case "linear":
             rotary = Rotary(width, np.reciprocal(periods) / np.float32(fields.number("factor")))
         case "proportional":  # the whole head's frequencies, of which the lowest stand still
-            frequencies = np.zeros(head_width // 2, np.float32)
-            frequencies[: width // 2] = base ** (-np.arange(0, width, 2) / head_width) / fields.number("factor", 1.0)
+            frequencies = np.reciprocal(_periods(base, head_width)) / np.float32(fields.number("factor", 1.0))
+            frequencies[width // 2 :] = 0
             rotary = Rotary(head_width, frequencies)
         case "llama3":
             rotary = _llama3(fields, periods, trained)
@@ -114,6 +113,11 @@ def _rotary(fields: Fields, head_width: int, length: int, aliases: Mapping[str, 
         rotary = replace(rotary, sections=tuple(map(int, fields.numbers("mrope_section", 3))))
     fields.check_all_read(neutral={"mrope_interleaved": True} if rotary.sections else None)
     return rotary
+
+
+def _periods(base: float, width: int) -> Vector:
+    """Each step is rounded to float32, as it was in training."""
+    return (base ** (np.arange(0, width, 2, dtype=np.float32) / width).astype(float)).astype(np.float32)
 
 
 def _slowed(periods: Vector, factor: float, share: NDArray[Any]) -> Vector:

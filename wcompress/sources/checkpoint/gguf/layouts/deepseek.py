@@ -24,7 +24,9 @@ def deepseek(source: Restoring, config: Config) -> Config:
     if fields.get("expert_gating_func", 0) != _SIGMOID:
         raise source.file.refusal("its router is not that of DeepSeek V3")
     source.sizes("attention.head_count_kv")
-    key, value = (fields.get(f"attention.{name}_length_mla", source.size(f"attention.{name}_length")) for name in ("key", "value"))
+    key, value = (
+        fields.get(f"attention.{name}_length_mla", source.size(f"attention.{name}_length")) for name in ("key", "value")
+    )
     turned = source.size("rope.dimension_count")
     config |= {
         "num_key_value_heads": heads,
@@ -49,7 +51,9 @@ def deepseek(source: Restoring, config: Config) -> Config:
         config["rope_scaling"] |= dict.fromkeys(("mscale", "mscale_all_dim"), round(10 * gain, 6))
 
     def by_head(keys: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.concatenate([keys.reshape(heads, -1, key - turned).swapaxes(1, 2), values.reshape(heads, value, -1)], 1)
+        return np.concatenate(
+            [keys.reshape(heads, -1, key - turned).swapaxes(1, 2), values.reshape(heads, value, -1)], 1
+        )
 
     for block in source.having("attn_k_b.weight"):
         stacks = {name: source.stored(block, name) for name in ("attn_k_b.weight", "attn_v_b.weight")}

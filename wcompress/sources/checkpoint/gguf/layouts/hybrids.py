@@ -60,7 +60,9 @@ def granite4(source: Restoring, config: Config) -> Config:
         "position_embedding_type": "rope" if fields.get("rope.scaling.finetuned", True) else "nope",
         "num_local_experts": experts,
         "num_experts_per_tok": fields.get("expert_used_count", 0),
-        "shared_intermediate_size": source.size("expert_shared_feed_forward_length") if experts else config["intermediate_size"],
+        "shared_intermediate_size": source.size("expert_shared_feed_forward_length")
+        if experts
+        else config["intermediate_size"],
         "mamba_d_conv": source.size("ssm.conv_kernel"),
         "mamba_d_state": source.size("ssm.state_size"),
         "mamba_n_groups": source.size("ssm.group_count"),
@@ -70,7 +72,9 @@ def granite4(source: Restoring, config: Config) -> Config:
     for block in source.having("ssm_out.weight"):
         kernel, decays = source.weight(block, "ssm_conv1d.weight"), source.weight(block, "ssm_a")
         source.put(block, "mamba.conv1d.weight", source.reshaped(kernel, kernel.shape[0], 1, -1))
-        source.put(block, "mamba.A_log", source.changed(decays.shape[:1], "logarithm", lambda each: np.log(-each), decays))
+        source.put(
+            block, "mamba.A_log", source.changed(decays.shape[:1], "logarithm", lambda each: np.log(-each), decays)
+        )
         source.put(block, "mamba.D", source.reshaped(source.weight(block, "ssm_d"), -1))
         source.put(block, "mamba.norm.weight", source.reshaped(source.weight(block, "ssm_norm.weight"), -1))
     for block in source.having("attn_k.weight"):

@@ -7,7 +7,11 @@ from ..rotary import rotary_config
 from ..weights import Order
 from .restoring import Config, Restoring
 
-_MODULES = {"post_attention_norm": "post_attention_layernorm", "ssm_norm": "linear_attn.norm", "ffn_gate_inp": "mlp.gate"}
+_MODULES = {
+    "post_attention_norm": "post_attention_layernorm",
+    "ssm_norm": "linear_attn.norm",
+    "ffn_gate_inp": "mlp.gate",
+}
 _MODULES |= {f"ffn_{name}_shexp": f"mlp.shared_expert.{name}_proj" for name in ("gate", "up", "down")}
 
 
@@ -57,7 +61,9 @@ def _delta_net(source: Restoring, block: int, config: Config) -> None:
     def apart(names: tuple[str, str], joined: str, orders: tuple[Order, Order]) -> list[Tensor]:
         """Later converters join two matrices that read one input."""
         if block in source.having(f"{joined}.weight"):
-            return [source.weight(block, f"{joined}.weight", order) for order in (orders[0], len(orders[0]) + orders[1])]
+            return [
+                source.weight(block, f"{joined}.weight", order) for order in (orders[0], len(orders[0]) + orders[1])
+            ]
         return [source.weight(block, f"{name}.weight", order) for name, order in zip(names, orders, strict=True)]
 
     projections = apart(("attn_qkv", "attn_gate"), "attn_qkv_gate", (by_channel, by_value))
@@ -65,7 +71,9 @@ def _delta_net(source: Restoring, block: int, config: Config) -> None:
     found = {f"in_proj_{name}.weight": each for name, each in zip(("qkv", "z", "b", "a"), projections, strict=True)}
     last, decays = source.weight(block, "ssm_out.weight"), source.weight(block, "ssm_a", by_head)
     found |= {
-        "out_proj.weight": source.changed((last.shape[0], len(by_value)), "by key", lambda rows: rows[:, by_value], last),
+        "out_proj.weight": source.changed(
+            (last.shape[0], len(by_value)), "by key", lambda rows: rows[:, by_value], last
+        ),
         "conv1d.weight": source.reshaped(source.weight(block, "ssm_conv1d.weight", by_channel), len(by_channel), 1, -1),
         "dt_bias": source.weight(block, "ssm_dt.bias", by_head),
         "A_log": source.changed((heads,), "logarithm", lambda values: np.log(-values), decays),

@@ -110,4 +110,6 @@ class Restoring:
                 continue
             if module + kind not in table and module not in table:
                 raise self.file.refusal(f"it holds {name}, for which its architecture has no place")
-            self.tensors[start + (table.get(module + kind) or table[module] + kind)] = float_weight(self.file, name, tensor)
+            self.tensors[start + (table.get(module + kind) or table[module] + kind)] = float_weight(
+                self.file, name, tensor
+            )
