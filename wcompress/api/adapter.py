@@ -16,7 +16,6 @@ from ..adapters.layers import Layers
 from ..frameworks.openvino.target import LANGUAGE_PART
 from ..ir.companions import companions
 from ..ir.destination import Destination
-from ..ir.ownership import add_listing, listing_of
 from ..ir.streamed import save_ir
 from ..output.paths import remove_paths, remove_paths_from_info
 from ..primitives.errors import WcompressError
@@ -65,7 +64,6 @@ def _convert_draft(folder: Path, model: Path, destination: Destination, trust_re
                 (staged / name).parent.mkdir(parents=True, exist_ok=True)
                 remove_paths(shutil.copyfile(file, staged / name))
             save_ir(draft, staged / "openvino_model.xml")
-            add_listing(staged, listing_of(staged))
     return Converted(destination.path, _LAYERS_OF_A_DRAFT, changed)
 
 

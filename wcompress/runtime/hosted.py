@@ -52,7 +52,7 @@ def in_stages(model: ov.Model, compiled: Callable[[ov.Model], Function]) -> Func
     last_read = {key: at for at, segment in enumerate(segments) for key in (*segment.inputs, *needs[at])}
 
     def run(values: Sequence[Any]) -> list[Any]:
-        live: dict[Hashable, Any] = {**fixed, **dict(zip(inputs, values, strict=True))}
+        live: dict[Hashable, Any] = dict([*fixed.items(), *zip(inputs, values, strict=True)])
         for at, (segment, function) in enumerate(zip(segments, functions, strict=True)):
             if function is not None:
                 live.update(zip(segment.outputs, function([live[key] for key in segment.inputs]), strict=True))

@@ -90,7 +90,8 @@ TOWERS = {
 class TowerReader:
     def __init__(self, loaded: LoadedModel, model_type: str, device: str, exact: bool) -> None:
         roles = language_roles(loaded.parts)
-        assert loaded.folder is not None and roles is not None
+        assert loaded.folder is not None
+        assert roles is not None
         if loaded.tokenizer is None or not loaded.tokenizer.has_chat_template:
             raise WcompressError("Pictures need the model's tokenizer and its chat template. Put them in its folder.")
         self._loaded, self._tokenizer, self._tower = loaded, loaded.tokenizer, TOWERS[model_type]

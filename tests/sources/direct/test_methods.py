@@ -70,7 +70,8 @@ def test_the_plain_install_calibrates_it_and_gives_a_verdict_and_genai_runs_it(s
     done = subprocess.run([*command, "--group-size", "32", *pictures], **run, check=False)
     assert done.returncode == 0, done.stderr
     assert "warning" not in done.stderr
-    assert "The loss is" in done.stdout and ("pictures of" in " ".join(done.stdout.split())) == (name in SEEING)
+    assert "The loss is" in done.stdout
+    assert ("pictures of" in " ".join(done.stdout.split())) == (name in SEEING)
     if name in SEEING:
         pipeline, more = (
             genai.VLMPipeline(tmp_path / "out", "CPU"),

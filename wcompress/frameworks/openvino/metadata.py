@@ -41,7 +41,8 @@ def notes_on(solution: Solution, weights: Sequence[WeightRecord]) -> list[str]:
     notes = [order_note()] if any(map(_has_three_bits, weights)) else []
     if solution.factors or solution.rotations:
         notes.append(
-            "Layers' inputs are rescaled, so convert each run-time LoRA adapter or EAGLE draft with `wcompress adapter`, "
+            "Layers' inputs are rescaled, so convert each run-time LoRA adapter or EAGLE draft with "
+            "`wcompress adapter`, "
             "or compress with --keep-activations."
         )
     if solution.adapters:

@@ -40,10 +40,10 @@ def blocks_of(target: Target, weight: WeightInfo, experts: int, run: range | Non
     if any(math.prod(slab.shape) % (weight.reduction * after) for slab in slabs):
         slabs = [target.read(weight)]
     cubes = (NUMPY.adopt(slab).reshape(-1, weight.reduction, after) for slab in slabs)
-    runs = (run for cube in cubes for run in ([cube[:, :, 0]] if after == 1 else cube.transpose(0, 2, 1)))
+    sheets = (sheet for cube in cubes for sheet in ([cube[:, :, 0]] if after == 1 else cube.transpose(0, 2, 1)))
     blocks, passed, height = [], 0, weight.count // weight.reduction // experts
-    for run in runs:
-        for rows in np.split(run, range(-passed % height or height, len(run), height)):
+    for sheet in sheets:
+        for rows in np.split(sheet, range(-passed % height or height, len(sheet), height)):
             expert, start = divmod(passed, height)
             blocks.append(Block(rows, expert, slice(start, start + len(rows))))
             passed += len(rows)

@@ -79,7 +79,7 @@ class Ledger:
 
     def _lack(self) -> WcompressError:
         return WcompressError(
-            f"The checkpoint lacks {_listed(self._absent)}. Check that it is whole, and that its config.json is its own."
+            f"The checkpoint lacks {_listed(self._absent)}. Check that it is whole, and that config.json is its own."
         )
 
 

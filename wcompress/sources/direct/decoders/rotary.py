@@ -94,9 +94,9 @@ def _rotary(fields: Fields, head_width: int, length: int, aliases: Mapping[str, 
         case "default":
             rotary = Rotary(width, np.reciprocal(periods))
         case "linear":
-            rotary = Rotary(width, np.reciprocal(periods) / np.float32(fields.number("factor")))
+            rotary = Rotary(width, _linear(periods, fields.number("factor")))
         case "proportional":  # the whole head's frequencies, of which the lowest stand still
-            frequencies = np.reciprocal(_periods(base, head_width)) / np.float32(fields.number("factor", 1.0))
+            frequencies = _linear(_periods(base, head_width), fields.number("factor", 1.0))
             frequencies[width // 2 :] = 0
             rotary = Rotary(head_width, frequencies)
         case "llama3":
@@ -117,7 +117,12 @@ def _rotary(fields: Fields, head_width: int, length: int, aliases: Mapping[str, 
 
 def _periods(base: float, width: int) -> Vector:
     """Each step is rounded to float32, as it was in training."""
-    return (base ** (np.arange(0, width, 2, dtype=np.float32) / width).astype(float)).astype(np.float32)
+    powers = np.arange(0, width, 2, dtype=np.float32) / width
+    return np.asarray(base ** powers.astype(float), np.float32)
+
+
+def _linear(periods: Vector, factor: float) -> Vector:
+    return np.asarray(np.reciprocal(periods) / np.float32(factor), np.float32)
 
 
 def _slowed(periods: Vector, factor: float, share: NDArray[Any]) -> Vector:
