@@ -4,13 +4,11 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 
 from ..core.evaluation import Evaluation
 from ..core.measures import Answer, WordErrors
 from ..data.dataset import Data
 from ..data.media import MAX_CLIP_SECONDS, Media, load_processor, spread
-from ..primitives.errors import import_extra
 from ..runtime.examples import examples
 from .outputs import OutputComparison
 from .pair import Compared, Pair
@@ -21,13 +19,8 @@ _UNSPACED = re.compile(r"[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]"
 _APOSTROPHES = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
 
 
-def _jiwer() -> ModuleType:
-    return import_extra("jiwer", "hf", "Counting word errors")
-
-
 def clips_of(data: Data, count: int) -> tuple[Data, list[Media]]:
     """The data with only the clips that are judged, and those."""
-    _jiwer()  # if it is missing, that is said before the work
     clips = spread(list(data.items), count)
     return replace(data, items=clips), clips
 
@@ -91,7 +84,9 @@ def _word_count(texts: Sequence[str]) -> int:
 
 
 def _errors(right: str, heard: str) -> int:
-    found = _jiwer().process_words(" ".join(_words(right)), " ".join(_words(heard)))
+    import jiwer  # it is slow to load, and only speech needs it
+
+    found = jiwer.process_words(" ".join(_words(right)), " ".join(_words(heard)))
     return int(found.substitutions + found.deletions + found.insertions)
 
 

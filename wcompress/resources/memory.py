@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..algorithms.layer import Method
 from ..algorithms.sensitivity import BLOCK_ROWS
 from ..core.solution import SharedInput
-from ..core.weight import OUTER_ROLES, Role, WeightInfo
+from ..core.weight import OUTER_ROLES, Role, WeightInfo, runs_of_experts
 from ..primitives.errors import WcompressError
 from ..system.memory import available_memory, free_swap, total_memory
 from ..system.terminal import size_text
@@ -60,9 +60,8 @@ def most_judged_tokens(weights: Sequence[WeightInfo]) -> int:
 
 
 def for_min_max(weights: Sequence[WeightInfo]) -> MemoryEstimate:
-    """A weight's codes, and for experts the weight as one array too."""
-    sizes = (w.count + w.stored_bytes * (w.role == Role.EXPERT) + _computed([w]) for w in weights)
-    size = max(sizes, default=0)
+    """A weight's codes."""
+    size = max((weight.count + _computed([weight]) for weight in weights), default=0)
     return MemoryEstimate(_base(weights, False) + size, "Compressing the largest weight", "")
 
 
@@ -70,18 +69,21 @@ def for_refining(
     weights: Sequence[WeightInfo], groups: Sequence[SharedInput], method: Method, threads: int
 ) -> MemoryEstimate:
     def of(group: SharedInput) -> float:
-        values, width = sum(weight.count for weight in group.weights), group.weights[0].reduction
+        whole, width = sum(weight.count for weight in group.weights), group.weights[0].reduction
+        height = whole // group.experts // width
+        experts = len(next(runs_of_experts((group.experts, height + width * method.gptq, width))))  # at a time
+        values = whole * experts // group.experts
         # GPTQ runs a group at a time. A segment's weights are float32.
         runs = 4.5 * max(values, 0 if method.gptq else min(_SEGMENT_VALUES, sum(weight.count for weight in weights)))
         if group.weights[0].role in OUTER_ROLES:  # its input is all that is computed
             runs = values
-        if group.experts > 1:  # the runtime joins and widens them before it lays them out
-            runs += 5 * values
+        if group.experts > 1:  # the codes of each run, and of all of them joined
+            runs += 1.5 * whole
         runs += _computed(group.weights) * 2  # one group's may still be rounded while the next one's are read
-        batch = 4 * _BATCH_TOKENS * (values // width + group.experts * width)
+        batch = 4 * _BATCH_TOKENS * (values // width + experts * width)
         if not method.gptq:
             return runs + batch + threads * _THREAD
-        hessians = 12 * group.experts * width**2  # each also damped, and factored
+        hessians = 12 * experts * width**2  # each also damped, and factored
         return runs + batch + 4 * values + hessians + threads * _THREAD_FOR_AN_INPUT * width * (1 + method.gradients)
 
     size = _base(weights, True) + max(map(of, groups), default=0)
@@ -131,8 +133,8 @@ def for_sampling(weights: Sequence[WeightInfo]) -> MemoryEstimate:
 
 def for_comparing(weights: Sequence[WeightInfo], argument: str | None) -> MemoryEstimate:
     """Two models run in segments, one after the other. `argument` asked for that, as the message should spell it."""
-    # Heads and embeddings are read a few rows at a time.
-    whole = max((w.count * (1 + (w.role == Role.EXPERT)) for w in weights if w.role not in OUTER_ROLES), default=0)
+    # Heads and embeddings are read a few rows at a time, and stacks a few experts.
+    whole = max((w.count for w in weights if w.role not in (*OUTER_ROLES, Role.EXPERT)), default=0)
     segment = 4.5 * max(whole, min(_SEGMENT_VALUES, sum(weight.count for weight in weights)))
     computed = 2 * max((_compiled([weight]) for weight in weights), default=0)
     widest = max((max(weight.reduction, weight.count // weight.reduction) for weight in weights), default=0)

@@ -15,6 +15,7 @@ from wcompress.sources.direct.export import build
 from ...graphs import CORE, relative_error
 from .decoders import EXACT, TOKENS, logits_in_torch, logits_step_by_step
 from .seeing import in_torch
+from .test_encoders import SIZES, assert_same_outputs, write
 
 
 def test_gpt_oss_keeps_the_codes_of_its_mxfp4_experts(decoder, tmp_path):
@@ -61,3 +62,19 @@ def test_an_adapter_is_merged_into_a_model_that_sees(seeing, tmp_path, name, bod
     parts = build(open_checkpoint(seeing(name), tmp_path, adapter), tmp_path)[0].read()
     wanted = model(torch.from_numpy(TOKENS)).logits.detach().numpy()
     assert relative_error(LanguageModel(parts, language_roles(parts)).step(TOKENS), wanted) < 1e-4
+
+
+@pytest.mark.parametrize(("head", "task"), [("", "FEATURE_EXTRACTION"), ("ForSequenceClassification", "SEQ_CLS")])
+def test_an_adapter_is_merged_into_an_encoder(tmp_path, head, task):
+    model, adapter = write(tmp_path / "in", "bert", head, **SIZES), tmp_path / "adapter"
+    tensors = {}
+    for name, module in model.named_modules():
+        if name.endswith("query"):
+            down, up = torch.randn(4, 128) / 4, torch.randn(128, 4) / 4
+            module.weight.data += up @ down
+            tensors |= {f"base_model.model.{name}.lora_A.weight": down, f"base_model.model.{name}.lora_B.weight": up}
+    adapter.mkdir()
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "r": 4, "lora_alpha": 4, "target_modules": ["query"], "task_type": task}
+    (adapter / "adapter_config.json").write_text(json.dumps(settings))
+    assert_same_outputs(build(open_checkpoint(tmp_path / "in", tmp_path, adapter), tmp_path)[0].read()[""], model)

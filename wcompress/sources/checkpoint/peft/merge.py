@@ -15,7 +15,7 @@ from ..safetensors import read_header, tensors_in, unwrapped
 from ..tensors import FLOATS, Checkpoint, NotUnderstood, StoredTensor, Tensor
 from ..tiles import row_tiles
 from .files import CONFIG, WEIGHTS, check_unconverted, weights_file, with_own_tokenizer
-from .settings import Settings, refusal, settings_of
+from .settings import HEADS_OF_TASKS, Settings, refusal, settings_of
 from .update import Update, shifted, updated
 
 _HEAD, _WHISPERS_HEAD = "lm_head.weight", "proj_out.weight"
@@ -30,6 +30,9 @@ _WHOLE = re.compile(r"(.+?)(?:\.(base_layer|modules_to_save|original_module))?\.
 def merged(base: Checkpoint, adapter: Path, scratch: Path) -> Checkpoint:
     """The result computes what PEFT does with the adapter loaded. Where that unties the head, so does this."""
     settings, file = settings_of(adapter), weights_file(adapter)
+    head = HEADS_OF_TASKS[settings.task_type]
+    if head and not any(str(name).endswith(head) for name in base.config.get("architectures") or ()):
+        raise refusal(adapter, f"its task_type is {settings.task_type}, and the base model has no such head")
     merger = _Merger(base, adapter, settings)
     whole, low_rank = merger.sorted(renamed(_read(adapter, file), base.config.get("model_type")))
     merger.replace(whole)

@@ -23,6 +23,13 @@ _WITHOUT_EFFECT = (
 )
 # The others, such as PiSSA and LoftQ, change the base model's weights before training.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+# How the name of the base model's architecture must end.
+HEADS_OF_TASKS = {
+    **dict.fromkeys((None, "CAUSAL_LM", "SEQ_2_SEQ_LM", "FEATURE_EXTRACTION"), ""),
+    "SEQ_CLS": "ForSequenceClassification",
+    "TOKEN_CLS": "ForTokenClassification",
+    "QUESTION_ANS": "ForQuestionAnswering",
+}
 
 
 class Settings(msgspec.Struct):
@@ -88,8 +95,8 @@ def settings_of(adapter: Path) -> Settings:
             _is_among("", names)
     except (msgspec.ValidationError, re.error) as error:
         raise WcompressError(f"The {CONFIG} of {adapter} is not as PEFT writes it: {error}.") from None
-    if settings.task_type not in (None, "CAUSAL_LM"):
-        raise refusal(adapter, f"its task_type is {settings.task_type}, and not CAUSAL_LM")
+    if settings.task_type not in HEADS_OF_TASKS:
+        raise refusal(adapter, f"its task_type is {settings.task_type}")
     if settings.init_lora_weights not in _PLAIN_STARTS:
         raise refusal(adapter, f"its init_lora_weights, {settings.init_lora_weights}, may change the base model")
     for name, value in fields.items():
