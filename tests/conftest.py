@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -31,6 +32,14 @@ def no_toggles(monkeypatch):
 
     for name in TOGGLE_NAMES:
         monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """A run collects garbage several times, which is slow if it looks at all that tests have imported."""
+    gc.freeze()
+    yield
+    gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -52,4 +52,4 @@ def test_a_converted_draft_reads_in_the_compressed_model_what_it_did_in_the_orig
     for given, cause in ((converted, "converted already"), (write_draft(tmp_path / "other", 96), "for another model")):
         status, _, error = cli("adapter", given, "--for", model, "-o", tmp_path / "again")
         assert status != 0
-        assert cause in error
+        assert cause in error[0]

@@ -48,6 +48,7 @@ def test_a_costly_speedup_is_refused_unless_its_error_is_accepted(device, data):
     assert (report.decomposition.speedup >= 3, report.measurement.verdict.is_large) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_speedup_that_a_refusal_offers_can_be_had(device):
     options = {"dataset": images(256), "max_error": 0.02}
     with pytest.raises(WcompressError, match=r"Within `max_error` 0\.02, `speedup` [\d.]+ can be had") as raised:

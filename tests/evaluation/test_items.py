@@ -13,7 +13,7 @@ from wcompress.data.rows import builtin_sentences
 from wcompress.ir.files import read_model
 from wcompress.runtime.feeds import token_feeds
 
-from ..graphs import run
+from ..graphs import CORE, EXACT
 
 ROWS = [" ".join(row.split()) for row in builtin_sentences().items if 20 < len(row) < 150 and '"' not in row][:40]
 FILES = {
@@ -28,8 +28,9 @@ def graph_in(folder):
     return read_model(folder / "openvino_model.xml")
 
 
-def outputs_for(model, ids):
-    return run(model, token_feeds(model, np.array([ids])))[0][0]
+def outputs_for(model, rows):
+    compiled = CORE.compile_model(model, "CPU", EXACT)
+    return np.array([compiled(token_feeds(model, np.array([ids])))[0][0] for ids in rows])
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -39,7 +40,7 @@ def test_each_row_is_one_item_for_a_classifier(exported, tmp_path, name):
     models = graph_in(folder), compress_weights(graph_in(folder), "int2_sym", group_size=32, effort="fast")
     (found,) = evaluate(folder, models[1], dataset=tmp_path / name, quick=True).outputs
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
-    before, after = (np.array([outputs_for(model, tokenizer(row).input_ids) for row in ROWS]) for model in models)
+    before, after = (outputs_for(model, tokenizer(list(ROWS)).input_ids) for model in models)
     assert (found.items, found.top1_agreement) == (len(ROWS), np.mean(before.argmax(1) == after.argmax(1)))
     assert found.relative_error == pytest.approx(np.linalg.norm(after - before) / np.linalg.norm(before), rel=1e-3)
 
@@ -51,6 +52,7 @@ def test_each_row_is_one_item_for_a_translator(exported):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_sentiment_models_card_counts_its_sentences(exported, tmp_path):
     source = exported("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     words = ("wonderful", "dreadful", "moving", "tedious", "brilliant", "awful", "charming", "lifeless")
@@ -72,6 +74,6 @@ def test_a_chat_is_judged_on_its_answer_in_the_template(exported):
     found = evaluate(folder, models[1], dataset=[{"messages": chat}], quick=True).predictions
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
     asked, ids = (tokenizer(tokenizer.apply_chat_template(each, tokenize=False)).input_ids for each in (chat[:1], chat))
-    before, after = (softmax(outputs_for(model, ids)[len(asked) - 1 : -1], -1) for model in models)
+    before, after = (softmax(outputs_for(model, [ids])[0, len(asked) - 1 : -1], -1) for model in models)
     assert found.tokens == len(ids) - len(asked)
     assert found.kl == pytest.approx(entropy(before, after, axis=-1).mean(), rel=1e-3)

@@ -126,12 +126,13 @@ def test_a_pattern_that_does_not_compile_is_refused(empty_cache, monkeypatch):
 def test_each_pattern_is_run_once_for_a_runtime_and_a_processor(empty_cache, monkeypatch):
     runs, fault = [], runtime_check._fault
     monkeypatch.setattr(runtime_check, "_fault", lambda *arguments: runs.append(arguments) or fault(*arguments))
-    for expected in (3, 3):  # the embedding, the three layers, and the head
+    expected = 3 * len(runtime_check._settings_of("CPU"))  # the embedding, the three layers, and the head
+    for _ in range(2):
         compressed(stack(), mode=INT4_ASYM)
         assert len(runs) == expected
     monkeypatch.setattr(runtime_check, "_identity", lambda device: b"another")
     compressed(stack(), mode=INT4_ASYM)
-    assert len(runs) == 6
+    assert len(runs) == 2 * expected
 
 
 def test_a_cache_that_cannot_be_written_changes_nothing(empty_cache):

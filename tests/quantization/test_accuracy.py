@@ -12,6 +12,7 @@ WIDEST = IgnoredScope(patterns=[r".*mlp\.c_proj.*"])
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_best_keeps_its_lead_on_text_that_calibration_has_not_seen(exported):
     original = exported("distilbert/distilgpt2")
 

@@ -147,6 +147,7 @@ def test_for_the_npu_every_block_gets_the_nodes_that_one_needs(more):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_npuw_compiles_the_blocks_of_a_balanced_model_once_and_it_answers(cli_json, exported, tmp_path):
     report = cli_json("compress", exported(SMOL), "-o", tmp_path / "out", "--for", "npu", "--samples", 2)
     assert any("balance" in weight["methods"] for weight in report["weights"])

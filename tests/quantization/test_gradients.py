@@ -96,8 +96,8 @@ def test_one_backward_pass_says_what_a_run_for_each_weight_does(exported, name):
         for each in weights
     }
 
-    def noisy(info):
-        values = matrix_of(target, info)
+    def noisy(info, run=None):
+        values = matrix_of(target, info, run)
         return values + sizes[info] * rng.standard_normal(values.shape, np.float32)
 
     observer = GraphObserver(target, part, weights, inputs)

@@ -110,7 +110,7 @@ def test_a_step_that_harms_the_output_is_dropped_and_said(monkeypatch):
     monkeypatch.setattr(
         layer,
         "gptq",
-        lambda engine, weights, hessian, grid: (
+        lambda engine, weights, hessian, grid, **_: (
             grid,
             np.zeros((len(grid.scale), len(weights) // len(grid.scale), weights.shape[1]), np.float32),
         ),

@@ -7,7 +7,7 @@ import pytest
 from wcompress import compress_checkpoint
 from wcompress.quantization.allocation.losses import Estimator
 from wcompress.quantization.calibration import text
-from wcompress.runtime import reuse, segments
+from wcompress.runtime import reuse, sequential
 
 BEST = {"effort": "best", "subset_size": 8, "tokens": 64}
 
@@ -46,7 +46,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(calls, exported, tmp_pat
 
 def test_calibration_runs_on_the_named_device_and_gives_the_same_model(exported, tmp_path, monkeypatch):
     devices, compiled = set(), reuse.compiled_function
-    for module in (reuse, segments):
+    for module in (reuse, sequential):
         monkeypatch.setattr(
             module, "compiled_function", lambda model, on="CPU", *rest: devices.add(on) or compiled(model, on, *rest)
         )

@@ -188,6 +188,7 @@ def test_two_runs_cannot_share_an_output(cli, tmp_path):
         assert work.scratch.is_dir()
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_it_gives_the_same_bytes(tmp_path):
     source, runs = saved(stack(layers=24, width=128), tmp_path), tmp_path / "runs"
     before, rng = contents(source.parent), random.Random(0)

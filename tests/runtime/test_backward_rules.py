@@ -240,7 +240,8 @@ def test_a_rule_gives_torchs_gradient(name):
 
 def test_every_rule_has_a_case():
     models = (ov.Model([op.result(output)], inputs) for inputs, output in map(built, CASES))
-    assert RULES.keys() - {node.get_type_name() for model in models for node in model.get_ops()} == set()
+    tested = {node.get_type_name() for model in models for node in model.get_ops()}
+    assert RULES.keys() - tested == {"Hosted"}  # routed experts, whose case is in test_experts_and_loops.py
 
 
 def test_an_operation_with_no_rule_is_named():

@@ -61,9 +61,9 @@ def test_a_large_head_is_multiplied_in_runs_of_rows(outputs_of, largest, kind):
 def test_a_decoder_with_a_cache_gives_its_logits_for_each_batch(exported, outputs_of, largest, name):
     model = CORE.read_model(exported(name) / "openvino_model.xml")
     batches = [token_feeds(model, (100 * abs(gaussian(*shape))).astype("int64")) for shape in ((2, 9), (1, 5))]
-    shares = []
+    shares, most = [], 1e-3 if name == "mixtral" else 1e-4  # routed experts are multiplied in 16 bits
     for feeds, (logits,) in zip(batches, outputs_of(model, batches, shares.append), strict=True):
-        assert relative_error(logits, Runner(model)(feeds)[0]) < 1e-4
+        assert relative_error(logits, Runner(model)(feeds)[0]) < most
     assert (len(shares) > 8, sum(shares)) == (True, pytest.approx(1))
 
 

@@ -1,4 +1,3 @@
-import gc
 import threading
 import warnings
 
@@ -24,9 +23,7 @@ def exports_here(monkeypatch):
             return Outcome(process._explained(error), [])
 
     monkeypatch.setattr(launch, "_run", run)
-    gc.freeze()  # optimum collects garbage several times in an export, which takes seconds with so much imported
-    yield runs
-    gc.unfreeze()
+    return runs
 
 
 @pytest.fixture

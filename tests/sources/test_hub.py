@@ -105,10 +105,10 @@ def test_optimum_gets_the_revisions_own_files(hub, small, compress, exports_here
 
 
 def test_no_weights_are_fetched_for_a_model_that_cannot_be_exported(hub, small, compress, monkeypatch):
-    hub.add("owner/bert", small[1] | {"config.json": b'{"model_type": "bert"}'})
-    fails(compress("owner/bert", "--exporter", "direct"), "cannot be built directly, since")
+    hub.add("owner/t5", small[1] | {"config.json": b'{"model_type": "t5"}'})
+    fails(compress("owner/t5", "--exporter", "direct"), "cannot be built directly, since")
     monkeypatch.setattr("wcompress.sources.open.has_optimum", lambda: False)
-    fails(compress("owner/bert"), 'so it needs optimum, which is not installed. Run: pip install "wcompress[hf]"')
+    fails(compress("owner/t5"), 'so it needs optimum, which is not installed. Run: pip install "wcompress[hf]"')
     assert hub.downloads == ["config.json"]
 
 

@@ -1,6 +1,5 @@
 """When a patched package has changed, an export says so and is still right."""
 
-import gc
 import os
 import re
 import sys
@@ -30,14 +29,6 @@ from ..graphs import run
 from .test_accounting import EXPERTS, exported, language_model
 
 IDS = np.arange(10, 50)[None]
-
-
-@pytest.fixture(autouse=True)
-def quick_collections():
-    """optimum collects garbage several times in an export, which takes seconds with so much imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

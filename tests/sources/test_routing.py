@@ -41,15 +41,14 @@ def test_the_summary_the_json_and_the_record_say_which_way_was_taken(model, expo
 @pytest.mark.parametrize(
     ("files", "flags", "reason"),
     [
-        (["modules.json"], "", "it is a sentence-transformers model"),
         (["model_index.json"], "", "it is a diffusion pipeline"),
-        ([], "--task feature-extraction", "the task is feature-extraction"),
+        ([], "--task token-classification", "the task is token-classification"),
         ([], "--trust-remote-code", "it has code of its own"),
     ],
 )
 def test_what_needs_optimum_says_why(model, cli, tmp_path, monkeypatch, files, flags, reason):
     add_to_config(tmp_path / "base", auto_map={"AutoModelForCausalLM": "own.Model"})
-    write(tmp_path / "base", files, [] if files == ["modules.json"] else {})
+    write(tmp_path / "base", files, {})
     monkeypatch.setattr("wcompress.sources.open.has_optimum", lambda: False)
     fails(cli("compress", "base", "-o", "out", *flags.split()), f"base cannot be built directly, since {reason}")
 
@@ -83,7 +82,7 @@ def test_an_adapter_is_never_ignored(model, cli, tmp_path):
     for arguments, message in (
         ("int8 --adapter tuned", "exported already, so an adapter cannot be merged"),
         ("base --adapter tuned --exporter optimum", "optimum does not merge tuned"),
-        ("tuned --task feature-extraction", "the task is feature-extraction, and optimum does not merge tuned"),
+        ("tuned --task token-classification", "the task is token-classification, and optimum does not merge tuned"),
         ("tuned --adapter tuned", "is an adapter itself"),
         ("base --adapter int8", "it has no adapter_config.json"),
         ("base --adapter ./none", "There is no file or folder ./none"),

@@ -55,7 +55,6 @@ def test_the_default_and_best_leave_less_error_than_fast(source, tmp_path):
             result = compress_checkpoint(source, output, **INT4, effort=effort, disable_convert_tokenizer=True)
         assert "No gradients" not in str(result)
         errors[effort] = (np.exp(wanted) * (wanted - log_chances(folder_files(output).read(), ids))).sum(-1).mean()
-    print("ERRORS", source, errors)
     assert max(errors[None], errors["best"]) < errors["fast"]
 
 

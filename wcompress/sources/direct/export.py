@@ -24,6 +24,7 @@ from .seeing.gemma4 import Gemma4
 from .seeing.qwen import QWENS, Qwen
 
 _GENERATION = "generation_config.json"
+_PREPROCESSOR = "preprocessor_config.json"
 _MODELS: dict[str, Callable[[Mapping[str, Any], str | None], Model]] = {
     **dict.fromkeys(BERTS, Bert),
     **dict.fromkeys(QWENS, Qwen),
@@ -61,12 +62,20 @@ def build(checkpoint: Checkpoint, folder: Path, task: str | None = None) -> tupl
     _write(folder / "config.json", {**checkpoint.config, "architectures": [model.architecture]})
     if any(graph.model.get_variables() for graph in graphs.values()):
         _write(folder / _GENERATION, read_config(checkpoint.folder / _GENERATION) or _of_generation(checkpoint.config))
+    if not (checkpoint.folder / _PREPROCESSOR).exists() and (settings := _of_preprocessor(checkpoint.folder)):
+        _write(folder / _PREPROCESSOR, settings)
     return ModelFiles(files, folder, {part: graph.links for part, graph in graphs.items()}), ledger.notes
 
 
 def _of_generation(config: Mapping[str, Any]) -> dict[str, Any]:
     fields = [*(config.get("text_config") or {}).items(), *config.items()]
     return {name: value for name, value in fields if name in OF_GENERATION and value is not None}
+
+
+def _of_preprocessor(folder: Path) -> Mapping[str, Any] | None:
+    """transformers 5 saves these settings among the processor's, and GenAI would take its own defaults."""
+    processor = read_config(folder / "processor_config.json")
+    return processor.get("image_processor") or processor.get("feature_extractor")
 
 
 def _float_type(config: Mapping[str, Any]) -> str | None:

@@ -9,7 +9,7 @@ from ..heads import attention, heads_of, joined, key_mask
 from ..layers import Layers
 from ..ledger import Ledger
 from ..model import CLASSES, FEATURES, Graph, graph_of
-from ..nodes import GELU, Port, Scope, f32, given, i64
+from ..nodes import GELU, Port, Scope, f32, given, i32, i64
 
 BERTS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta", "camembert": "Camembert"}
 _WORDS, _TOKEN_CLASSES, _ANSWERS = "fill-mask", "token-classification", "question-answering"
@@ -88,15 +88,21 @@ class Bert:
         types, _ = layers.embedding(scope / "token_type_embeddings", types, (self._types, self._width))
         first = 0 if self._is_bert else self._padding + 1
         length = scope.pick(scope.shape_of(tokens), [1])
-        places = scope("slice", "Slice", i64([range(first, self._positions)]), i64([0]), length, i64([1]), i64([1]))
-        # This refuses a text with more tokens than positions. The CPU would add the two without a look at their sizes.
-        places = scope.reshape(places, scope.concat([i64([1]), length], 0), special_zero=False)
+        places = scope.add(scope.range(i32(0), scope.pick(length, 0)), self._start(scope, first, length))
         if not self._is_bert:  # padding is not counted, and has a position of its own
             is_padding = scope("eq", "Equal", tokens, i64(self._padding))
             skipped = scope("cumsum", "CumSum", scope.convert(is_padding, "i64"), i64(1))
             places = scope("where", "Select", is_padding, i64(self._padding), scope("sub", "Subtract", places, skipped))
         places, _ = layers.embedding(scope / "position_embeddings", places, (self._positions, self._width))
         return layers.layer_norm(scope / "LayerNorm", scope.add(scope.add(words, types), places)), table
+
+    def _start(self, scope: Scope, first: int, length: Port) -> Port:
+        """The first position, or an error if the text has more tokens than positions, where a lookup gives zeros."""
+        fits = scope.convert(scope("le", "LessEqual", length, i64(self._positions - first)), "i64")
+        # With a single unknown side, the runtime would infer that side and drop the check.
+        start = scope.reshape(i64([[first]]), scope.concat([fits, fits], 0), special_zero=False)
+        start.get_node().set_friendly_name(f"a text may have at most {self._positions - first} tokens")
+        return start
 
     def _block(self, layers: Layers, block: Scope, stream: Port, mask: Port) -> Port:
         def with_update(scope: Scope, hidden: Port) -> Port:
