@@ -2,11 +2,12 @@
 
 import numpy as np
 import openvino as ov
+import openvino.opset13 as op
 import pytest
 import torch
 import transformers as hf
 
-from wcompress import compress_weights
+from wcompress import compress_weights, plan_compression
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.ir.deferred import materialized
 from wcompress.quantization.calibration.graph import GraphObserver
@@ -92,3 +93,21 @@ def test_blocks_with_a_loop_are_compiled_once(tmp_path, monkeypatch):
 
     compiled_function = reuse.compiled_function
     assert 0 < compiled_loops(3) == compiled_loops(6)
+
+
+@pytest.mark.parametrize(("name", "mode"), [("deepseek", "none"), ("qwen3_moe", "int8_asym")])
+def test_a_router_with_sigmoid_scores_stays_in_floats(tmp_path, name, mode):
+    model = built(write_decoder(name, tmp_path / "in"), tmp_path / "out")
+    assert {weight.mode for weight in plan_compression(model).weights if weight.role == "router"} == {mode}
+
+
+def test_a_cache_with_a_limit_lets_go_of_the_segment_that_was_used_longest_ago(monkeypatch):
+    compiled, compile_ = [], reuse.compiled_function
+    monkeypatch.setattr(reuse, "compiled_function", lambda *given: compiled.append(1) or compile_(*given))
+    cache, counts = reuse.CompileCache(most_kept=2), []
+    cache._stages = False
+    for width in (1, 2, 1, 3, 1, 2):
+        values = op.parameter([width], np.float32)
+        cache.function_of(ov.Model([op.relu(values)], [values]))
+        counts.append(len(compiled))
+    assert counts == [1, 2, 2, 3, 3, 4]

@@ -43,7 +43,9 @@ class _Form:
 
 
 class CompileCache:
-    def __init__(self, device: str = "CPU") -> None:
+    def __init__(self, device: str = "CPU", most_kept: float = math.inf) -> None:
+        """`most_kept` limits the compiled segments, each of which keeps the buffers of its last run."""
+        self._most_kept = most_kept
         self._device, self._stages = device, device == "CPU" and kernels() is not None
         self._functions: dict[Hashable, _Compiled] = {}
         self._residents: dict[Hashable, Resident] = {}
@@ -127,6 +129,8 @@ class CompileCache:
         while self._functions and sum(each.held for each in self._functions.values()) + found.values > _MOST_VALUES:
             del self._functions[next(iter(self._functions))]
         self._functions[key] = found
+        if len(self._functions) > self._most_kept:
+            del self._functions[next(iter(self._functions))]
         return found
 
     def _prepared(self, model: ov.Model, derive: Derivation | None, sizes: Mapping[int, int]) -> "_Compiled":

@@ -27,6 +27,7 @@ _Limit = Callable[[ov.Node], int]  # of the values that the segment of a weighte
 _Weighted = tuple[ov.Node, int]  # a node that applies weights to what varies, and their number
 
 SEGMENT_VALUES = 1 << 25
+_MOST_KEPT = 8  # compiled segments, since rounded blocks may all differ in some small constant
 _LEAST_WEIGHT = 1 << 12  # values; smaller constants are gains, biases and shapes
 
 
@@ -43,7 +44,7 @@ def outputs_in_segments(
 
 def outputs_for_few_tokens(model: ov.Model, batches: Batches, advance: Advance = lambda share: None) -> ByBatch:
     """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
-    cache = CompileCache()
+    cache = CompileCache(most_kept=_MOST_KEPT)
     return _outputs(model, batches, advance, cache.run_of, cache.piece_values, by_input=True)
 
 

@@ -17,6 +17,7 @@ from .transforms import is_added
 from .uses import RESHAPES, Use, uses_of
 
 _SCORING = ("Softmax", "LogSoftmax", "Sigmoid", "Convert", "Add", "Subtract", "Multiply", "Divide", "Select", *RESHAPES)
+_EVEN_SHARES = "a router with sigmoid scores gives its last choice a full share, so a changed choice costs much"
 _GATE_NARROWING = 16
 _ROLE_ORDER = (Role.EMBEDDING, Role.CONVOLUTION, Role.EXPERT, Role.LINEAR, Role.OTHER)
 
@@ -92,7 +93,8 @@ def _with_final_role(weight: WeightInfo, anchor: Anchor, is_last: bool, scores: 
     if math.prod(weight.shape[:-2]) > 1:
         return replace(weight, role=Role.EXPERT)
     if any(use.consumer.get_instance_id() in scores for use in anchor.uses):
-        return replace(weight, role=Role.ROUTER)
+        by_sigmoid = any(node.get_type_name() == "Sigmoid" for use in anchor.uses for node in consumers(use.consumer))
+        return replace(weight, role=Role.ROUTER, obstacle=weight.obstacle or (_EVEN_SHARES if by_sigmoid else None))
     if is_last:
         return replace(weight, role=Role.HEAD)
     return replace(weight, role=Role.ROUTER) if _is_a_gate(weight, anchor) else weight
