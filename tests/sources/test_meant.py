@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 import pytest
 import torch
+import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from wcompress import WcompressError, compress_checkpoint
@@ -137,7 +138,10 @@ def test_a_download_that_ends_in_zeros_is_named(source, out, name, kept):
 def test_a_training_wrappers_prefix_is_read_through(exports_here, source, out, prefix, exporter):
     model = llama(source)
     rewrite(source / "model.safetensors", lambda old: {prefix + name: values for name, values in old.items()})
-    assert error_of(compress_checkpoint(source, out, exporter=exporter).output, model) < 0.02
+    if exporter == "optimum" and hf.__version__.startswith("4."):
+        assert "a training wrapper's prefix" in refusal(source, out, exporter=exporter)
+    else:
+        assert error_of(compress_checkpoint(source, out, exporter=exporter).output, model) < 0.02
 
 
 @pytest.mark.parametrize("exporter", ["direct", "optimum"])

@@ -4,15 +4,22 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from ...primitives.errors import WcompressError
 from ..checkpoint.safetensors import WRAPPERS, unwrapped
 
 
 def as_published(tensors: Collection[str], options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of `from_pretrained`, with what that takes."""
+    import transformers
     from transformers import PretrainedConfig
 
     changed = dict(options)
     if any(unwrapped(name) != name for name in tensors):
+        if transformers.__version__.startswith("4."):  # it looks for the model's own prefix before it renames
+            raise WcompressError(
+                "its tensors' names have a training wrapper's prefix, which only transformers 5 can read through. "
+                "Upgrade it, or save the model without the wrapper."
+            )
         changed["key_mapping"] = {WRAPPERS.pattern: ""}
     config = options.get("config")
     for part in _parts_of(config) if isinstance(config, PretrainedConfig) else ():
