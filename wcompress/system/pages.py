@@ -26,6 +26,7 @@ else:
     from .mappings.posix import give_back
 
 _RUN = 1 << 24
+_HUGE_PAGE = 1 << 21
 
 
 class Span(NamedTuple):
@@ -46,8 +47,12 @@ class MappedFiles:
 
     def release(self, array: NDArray[Any]) -> None:
         """Only in a read-only mapping does dropping a page lose nothing: elsewhere it may be zeroed."""
-        if (mapping := self._holding(*byte_bounds(array))) and mapping.is_read_only:
-            release_read_only(array)
+        start, end = byte_bounds(array)
+        if (mapping := self._holding(start, end)) and mapping.is_read_only:
+            # Reading maps the pages around it too, which would add up over thousands of experts.
+            margin = _HUGE_PAGE if end - start >= _HUGE_PAGE // 2 else 0
+            first = max(mapping.start, start - start % mmap.PAGESIZE - margin)
+            give_back(first, min(mapping.end, end + margin) - first)
 
     def paths(self) -> list[str]:
         return sorted({mapping.path for mapping in self._mappings})
