@@ -26,6 +26,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `first_case`, one case stays quick, and the others become slow."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("first_case") and not item.get_closest_marker("slow"):
+            if item.function in seen:
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.function)
+
+
 @pytest.fixture(autouse=True)
 def no_toggles(monkeypatch):
     from wcompress.primitives.toggles import _VALUES as TOGGLE_NAMES

@@ -92,6 +92,7 @@ def test_a_converted_adapter_does_in_genai_what_it_did_to_the_original(
 
 
 @pytest.mark.parametrize("mode", ["MODE_AUTO", "MODE_STATIC", "MODE_STATIC_RANK"])
+@pytest.mark.first_case
 def test_genai_refuses_an_unconverted_adapter_of_any_layer(cli, exported, tmp_path, every_step_is_kept, mode):
     import openvino_genai as genai
 
@@ -132,6 +133,7 @@ def test_keep_activations_refuses_a_step_that_does_not(step):
         compress_weights(stack(), INT4_ASYM, keep_activations=True, **{step: True})
 
 
+@pytest.mark.slow
 def test_the_encoder_and_the_decoder_are_told_apart(cli, exported, tmp_path, every_step_is_kept):
     assert cli("compress", exported("t5"), "-o", tmp_path / "model", "--awq")[0] == 0
     names = [f"{part}.block.0.layer.0.SelfAttention.q" for part in ("encoder", "decoder")]

@@ -49,6 +49,7 @@ def without_the_time(folder):
         ),
     ],
 )
+@pytest.mark.first_case
 def test_it_writes_the_commands_folder(cli, exported, tmp_path, flags, options):
     status, out, _ = cli("compress", exported("qwen3"), "-o", tmp_path / "command", *flags.split())
     result = compress_checkpoint(exported("qwen3"), str(tmp_path / "function"), **options)

@@ -170,6 +170,7 @@ def test_a_whole_model_needs_one_compilation_for_each_scheme():
 
 
 @pytest.mark.parametrize("backend", ["native", "openvino"])
+@pytest.mark.first_case
 def test_several_threads_give_the_bytes_of_one(backend):
     def work(index):
         return fingerprint(compress_weights(stack(width=256 * (1 + index % 3)), mode=MODES[index % 4], backend=backend))

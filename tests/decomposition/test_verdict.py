@@ -37,6 +37,7 @@ def test_a_classifier_is_judged_by_its_top_class(device):
 
 
 @pytest.mark.parametrize("data", [{"dataset": images(256)}, {}], ids=["dataset", "made-up"])
+@pytest.mark.first_case
 def test_a_costly_speedup_is_refused_unless_its_error_is_accepted(device, data):
     model = classifier()
     before = fingerprint(model)

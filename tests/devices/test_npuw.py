@@ -51,6 +51,7 @@ def test_npuw_gives_the_cpus_tokens(tmp_path, every_step_is_kept, family, option
 
 
 @quiet
+@pytest.mark.slow
 def test_a_coarse_grid_gets_rotation_and_gptq_by_default(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr("wcompress.quantization.solving.rotation.ROTATION_ROOM", 1)
     source, options = (
@@ -74,6 +75,7 @@ def test_a_stream_that_nears_f16s_limit_is_not_rotated(checkpoint, tmp_path, eve
 
 
 @quiet
+@pytest.mark.slow
 def test_both_rotations_are_stored_once_and_counted_once(checkpoint, tmp_path, every_step_is_kept):
     result = compress_checkpoint(checkpoint("llama"), tmp_path / "out", target_size=300_000, **BEST)
     assert "rotate" in steps_of(result)

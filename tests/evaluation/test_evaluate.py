@@ -61,6 +61,7 @@ def test_a_language_model_agrees_with_optimums_own_logits(pair, tmp_path):
     assert [timing.original_ms > 0 < timing.compressed_ms for timing in result.latency] == [True, True]
 
 
+@pytest.mark.slow
 def test_with_no_dataset_it_samples_repeatably_and_takes_nncfs_output(pair):
     theirs = nncf.compress_weights(
         CORE.read_model(pair[0] / "openvino_model.xml"), mode=nncf.CompressWeightsMode.INT4_ASYM
@@ -78,6 +79,7 @@ def test_padding_is_left_out(pair):
     assert evaluate(*pair, dataset=[padded]).predictions == evaluate(*pair, dataset=[{"input_ids": ids}]).predictions
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_text(pair, monkeypatch):
     monkeypatch.setattr("wcompress.evaluation.sequences._ROUND_TOKENS", 600)
 

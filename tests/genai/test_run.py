@@ -142,6 +142,7 @@ def test_texts_are_embedded_with_the_models_own_pooling(cli, cli_json, exported)
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_passages_are_ranked_across_batches(cli, cli_json, exported):
     found = cli_json("run", exported(RERANKER), QUERY, *[PASSAGES[0]] * 9, *PASSAGES[1:])["results"]
     assert [(each["index"], each["text"]) for each in found[:2]] == [(9, PASSAGES[1]), (10, PASSAGES[2])]

@@ -64,6 +64,7 @@ def test_no_snippet_is_left_out():
 
 @pytest.mark.filterwarnings("ignore:The output has no tokenizer IR.*Wav2Vec2")
 @pytest.mark.parametrize("snippet", SMALL)
+@pytest.mark.first_case
 def test_the_snippet_runs_a_small_model(after_snippet, exported, monkeypatch, snippet):
     name, result = SMALL[snippet]
     if snippet == "optimum_vision_language":

@@ -62,6 +62,7 @@ def test_every_folder_gets_a_record_and_names_stay_text(cli, tmp_path):
     assert sum("title" in attributes for _, attributes in page.tags) == 2 * len(record.report.weights)
 
 
+@pytest.mark.slow
 def test_the_page_of_a_swept_and_evaluated_model(cli, cli_json, exported, tmp_path):
     source, flags = exported("qwen3"), ("--effort", "fast", "--sweep")
     result = cli_json("compress", source, "-o", tmp_path / "out", "--bits", 5, *flags, "--report", tmp_path / "a.html")

@@ -108,6 +108,7 @@ def test_sizes_as_people_type_them(text, size):
 @pytest.mark.parametrize(
     "options", [{}, {"effort": "fast"}, {"lora_correction": True}, {"for_device": "gpu"}, {"mode": "nf4"}]
 )
+@pytest.mark.first_case
 def test_a_size_is_met_by_the_real_file(exported, tmp_path, options):
     for size in (330_000,) if options else (200_000, 662_000):
         model = qwen(exported)
@@ -143,6 +144,7 @@ def test_a_metric_of_activations_needs_a_model_that_can_be_run():
 
 
 @pytest.mark.parametrize(("name", "fused"), [("qwen3", r"[qkv]_proj"), ("mixtral", "expert")])
+@pytest.mark.first_case
 def test_fused_weights_share_a_scheme_and_rules_still_decide(exported, name, fused):
     plan = plan_compression(qwen(exported, name), bits=6, rules=[Rule(r"layers\.1\..*o_proj", "int8_sym")])
     alike = [r for r in plan.weights if r.role == fused or re.search(rf"layers\.0\..*{fused}", r.name)]
@@ -154,6 +156,7 @@ def test_fused_weights_share_a_scheme_and_rules_still_decide(exported, name, fus
 
 
 @pytest.mark.parametrize("limit", [0.003, 0.03])
+@pytest.mark.first_case
 def test_max_kl_holds_on_other_text_and_leaves_little_room(exported, limit):
     model, tokenizer = qwen(exported), str(exported("qwen3"))
     check = report_of(model, max_kl=limit, dataset=builtin_passages("calibration"), tokenizer=tokenizer).check
@@ -195,6 +198,7 @@ def test_a_torch_module_meets_a_size_and_a_loss():
         assert 5e-4 < kl_of(language_model("llama")(ids).logits.numpy(), model(ids).logits.numpy()) < 1.3e-3
 
 
+@pytest.mark.slow
 def test_an_encoders_weights_are_judged_by_the_decoders_output(exported):
     model = optimum.OVModelForSeq2SeqLM.from_pretrained(exported("t5"), compile=False)
     report = report_of(model, max_kl=0.01, effort="fast", rules=[Rule("^decoder:", "none")])

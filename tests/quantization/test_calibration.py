@@ -128,6 +128,7 @@ def test_every_other_consumer_is_still_right_after_balancing(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "effort"), [("qwen3", "balanced"), ("qwen3", "best"), ("mixtral", "balanced")])
+@pytest.mark.first_case
 def test_the_rewrites_leave_a_transformers_outputs_unchanged(exported, monkeypatch, name, effort):
     model = CORE.read_model(exported(name) / "openvino_model.xml")
     expected = logits(model)

@@ -53,6 +53,7 @@ def test_a_weight_that_nobody_computed_can_be_neither_run_nor_saved(tmp_path):
         slowly(f"--bits 5 {FEW}"),
     ],
 )
+@pytest.mark.first_case
 def test_the_result_is_that_of_stored_weights(cli_json, exported, monkeypatch, tmp_path, flags):
     plain = exported("qwen3")
     files = linked(CORE.read_model(plain / "openvino_model.xml"), tmp_path / "source", configs=plain)

@@ -23,6 +23,7 @@ print(open("/proc/self/status").read())
 
 @pytest.mark.hub
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_genai_runs_the_result_in_that_memory_and_uses_most_of_it(exported, tmp_path):
     result = compress_checkpoint(exported(SMOL), tmp_path / "out", fit_memory="520MB", context=1024, effort="fast")
     assert re.search(r"GenAI needs up to 5[12]\d.* MB to run it on 1,024 tokens", result.report.notes[0])

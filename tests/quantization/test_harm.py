@@ -71,6 +71,7 @@ def tokenizer():
     ],
     ids=["short", "word", "line", "ids"],
 )
+@pytest.mark.first_case
 def test_a_poor_dataset_is_said_and_topped_up(tokenizer, dataset, lack, logits):
     with pytest.warns(WcompressWarning, match=f"{lack} .* topped up with the built-in text"):
         error, report = outcome(language_model(logits=logits), dataset=dataset, tokenizer=tokenizer)
@@ -98,6 +99,7 @@ def test_a_model_that_repeats_itself_is_not_fitted_to_its_own_text():
 
 @pytest.mark.parametrize("options", [{}, BEST], ids=["balanced", "best"])
 @pytest.mark.parametrize("outlier", ["up0", "down0", "down2"])
+@pytest.mark.first_case
 def test_one_huge_weight_never_makes_an_effort_worse_than_min_max(outlier, options):
     with warnings.catch_warnings(action="ignore", category=WcompressWarning):
         error = outcome(language_model(outlier=outlier), **options)[0]

@@ -99,6 +99,7 @@ def test_rotary_positions_are_left_as_they_are():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_head_and_the_positions_of_a_real_model_are_found(exported):
     original = exported("distilbert/distilgpt2")
     model = CORE.read_model(original / "openvino_model.xml")

@@ -183,6 +183,7 @@ def test_a_weight_whose_codes_are_read_elsewhere_stays():
 
 @pytest.mark.filterwarnings("ignore:.*too few tokens")
 @pytest.mark.parametrize("first", [{"awq": True}, {"effort": "best"}])
+@pytest.mark.first_case
 def test_transforms_stay_true_through_a_second_compression(exported, every_step_is_kept, tmp_path, first):  # noqa: F811
     few = {"subset_size": 4, "tokens": 32}
     compress_checkpoint(exported("qwen3"), tmp_path / "int8", "int8_asym", **first, **few)

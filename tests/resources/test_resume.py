@@ -90,6 +90,7 @@ def stopped(cli, monkeypatch):
     ("name", "flags"),
     [("qwen3", BALANCED), ("qwen3", BEST), ("qwen3", (*BALANCED, "--lora-correction")), slowly("mixtral", BEST)],
 )
+@pytest.mark.first_case
 def test_a_run_goes_on_where_it_stopped(cli_json, stopped, counts, exported, tmp_path, name, flags):
     cli_json("compress", exported(name), "-o", tmp_path / "unbroken", *flags)
     command, whole = ("compress", exported(name), "-o", tmp_path / "out", *flags), counts()

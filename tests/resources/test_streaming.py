@@ -63,6 +63,7 @@ def test_a_random_checkpoint_loads_whole(tmp_path):
         slowly("gpt_oss", torch.bfloat16, False),  # transposed, which takes its values
     ],
 )
+@pytest.mark.first_case
 def test_an_export_leaves_experts_in_the_checkpoint_and_computes_the_same(tmp_path, kind, dtype, stays_mapped):
     source = checkpoint(tmp_path / "checkpoint", kind, dtype, num_local_experts=4, num_experts_per_tok=2)
     with warnings.catch_warnings(action="ignore"):

@@ -173,6 +173,7 @@ def test_narrow_floats_are_taken_as_they_are_unless_they_need_scales(tmp_path):
         notes_on_loading(edit(tmp_path, {f"{UP}.weight": scaled}))
 
 
+@pytest.mark.slow
 def test_a_missing_pooler_matters_only_if_an_output_needs_it(tmp_path):
     hf.BertForSequenceClassification(hf.BertConfig(**BERT)).save_pretrained(tmp_path / "in")
     source = edit(tmp_path / "in", {"bert.pooler.dense.weight": None})

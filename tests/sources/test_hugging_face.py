@@ -63,6 +63,7 @@ def output(folder, kind):
         ("llava", "VisualCausalLM"),
     ],
 )
+@pytest.mark.first_case
 def test_the_result_loads_in_optimum_and_stays_close(cli_json, exported, tmp_path, name, kind):
     expected = output(exported(name), kind)
     for weight_format, most in (("int8", 0.1), ("int4", 0.45)):
@@ -108,6 +109,7 @@ print(tokenizer.decode(answer).replace("\\n", " "))
 
 @pytest.mark.hub
 @pytest.mark.parametrize("mode", [mode if mode == "int4_asym" else slowly(mode) for mode in MODES])
+@pytest.mark.slow
 def test_codes_scales_and_zero_points_equal_nncfs(exported, mode):
     path, options = exported(SMOL) / "openvino_model.xml", {"group_size": 64} if "4" in mode else {}
     theirs = constants(nncf.compress_weights(CORE.read_model(path), mode=nncf.CompressWeightsMode(mode), **options))

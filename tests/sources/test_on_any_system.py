@@ -112,6 +112,7 @@ def test_a_model_from_the_hub_becomes_int4_and_every_file_is_free_afterwards(hub
         ("adapters/base", {"output": "out", "weight_format": "fp16"}),
     ],
 )
+@pytest.mark.first_case
 def test_computed_weights_leave_nothing_either(source, options):
     for name in ("gguf", "adapters"):
         shutil.copytree(GOLDEN / name, Path("in", name))

@@ -110,6 +110,7 @@ def test_the_installed_packages_fit_every_patch(mixture):
     np.testing.assert_allclose(logits, mixture[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_warning_reaches_the_parent_and_names_the_version(mixture, tmp_path, monkeypatch):
     """Here the name is gone before any of wcompress is imported."""
     (tmp_path / "changed.py").write_text(

@@ -62,6 +62,7 @@ def test_a_checkpoints_settings_reach_the_output_and_its_weights_and_logs_do_not
     assert (status, "no vocabulary" in warning) == (0, True)
 
 
+@pytest.mark.slow
 def test_every_command_takes_an_adapter_in_both_spellings(model, cli, cli_json, tmp_path):
     lora(tmp_path / "tuned", tmp_path / "base", model)
     notes = cli_json("compress", "tuned", "-o", "a")["notes"]

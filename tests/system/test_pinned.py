@@ -57,6 +57,7 @@ def test_a_command_leaves_only_its_output(cli, line, outputs):
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
+@pytest.mark.first_case
 def test_the_weights_are_not_copied_and_every_file_is_free_afterwards(monkeypatch, effort):
     expected = wcompress.compress_weights(stack(), "int4_asym", effort=effort)
     monkeypatch.setattr(shutil, "copyfile", None)

@@ -73,6 +73,7 @@ def assert_same_nodes(ours, theirs):
         if name not in ("gemma2", "ministral")  # optimum drops the one's cap, and knows the other only as Mistral
     ],
 )
+@pytest.mark.first_case
 def test_the_graph_is_optimums(both, name):
     ours, theirs = both
     assert interface(ours) == interface(theirs)

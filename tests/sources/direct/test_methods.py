@@ -59,6 +59,7 @@ def test_the_default_and_best_leave_less_error_than_fast(source, tmp_path):
 
 
 @pytest.mark.parametrize("name", families("qwen3_vl", "gemma4"))
+@pytest.mark.first_case
 def test_the_plain_install_calibrates_it_and_gives_a_verdict_and_genai_runs_it(source, tmp_path, name):
     hidden = "torch", "torchvision", "optimum", "scipy", "nncf"
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")

@@ -47,6 +47,7 @@ def shrunk(config):
 
 
 @pytest.mark.parametrize("file", CONFIGS, ids=lambda file: file.stem)
+@pytest.mark.first_case
 def test_a_published_config_is_understood_and_gives_the_outputs_of_transformers(tmp_path, file):
     published, source = json.loads(file.read_text()), tmp_path / "in"
     model_of(published, None)

@@ -33,6 +33,7 @@ def test_the_logits_are_those_of_transformers_with_padding_and_a_cache(decoder, 
 
 
 @pytest.mark.parametrize("name", FAMILIES | VARIANTS | NEWER | NEWER_VARIANTS)
+@pytest.mark.first_case
 def test_the_config_that_transformers_saves_gives_the_same_model(decoder, tmp_path, name):
     resaved = tmp_path / "resaved"
     hf.AutoConfig.from_pretrained(decoder(name)).save_pretrained(resaved)
@@ -84,6 +85,7 @@ def test_paged_attention_keeps_the_windows_and_takes_an_adapter(decoder, tmp_pat
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.first_case
 def test_npuw_keeps_the_windows_in_its_padded_cache(decoder, tmp_path, name):
     settings = {"NPU_USE_NPUW": "YES", "NPUW_LLM": "YES", "NPUW_DEVICES": "CPU", "NPUW_ONLINE_PIPELINE": "NONE"}
     settings |= {"NPUW_LLM_MAX_PROMPT_LEN": "64", "NPUW_LLM_MIN_RESPONSE_LEN": "64"}

@@ -57,6 +57,7 @@ def test_a_picture_and_then_tokens_through_the_cache_give_the_logits_of_transfor
 
 
 @pytest.mark.parametrize("name", SEEING)
+@pytest.mark.first_case
 def test_optimum_runs_it_with_a_padded_row(seeing, exported, photo, name):
     import transformers as hf
     from optimum.intel import OVModelForVisualCausalLM
