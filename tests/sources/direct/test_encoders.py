@@ -8,12 +8,12 @@ import pytest
 import torch
 import transformers as hf
 
-from wcompress import WcompressError, compress_checkpoint
+from wcompress import compress_checkpoint
 from wcompress.ir.files import folder_files
 from wcompress.runtime.runner import Runner
 from wcompress.sources.checkpoint.tensors import NotUnderstood
 
-from ...graphs import relative_error
+from ...graphs import CORE, relative_error
 from .configs import TEXT
 from .decoders import EXACT, TOKENS, built, write_decoder
 
@@ -50,10 +50,17 @@ def test_each_head_gives_the_outputs_of_transformers_with_padding(tmp_path, kind
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_a_text_with_more_tokens_than_positions_is_refused(tmp_path, kind):
-    write(tmp_path / "in", kind, "", **SIZES | {"max_position_embeddings": 20})
-    runner = Runner(built(tmp_path / "in", tmp_path / "out"))
-    with pytest.raises(WcompressError, match="cannot run"):
-        runner({"input_ids": TOKENS, "attention_mask": TOKENS * 0 + 1, "token_type_ids": TOKENS * 0})
+    write(tmp_path / "in", kind, "", **SIZES | {"max_position_embeddings": 20, "pad_token_id": 1})
+    graph, most = built(tmp_path / "in", tmp_path / "out"), 20 if kind == "bert" else 18
+
+    def compile_for(length):
+        """With a fixed length, since on a single core the runtime loses the errors of its shape inference."""
+        graph.reshape({port.any_name: [1, length] for port in graph.inputs})
+        CORE.compile_model(graph, "CPU", EXACT)
+
+    compile_for(most)
+    with pytest.raises(RuntimeError, match=f"at most {most} tokens"):
+        compile_for(most + 1)
 
 
 @pytest.mark.parametrize("padded", [slice(5), slice(-5, None)])

@@ -98,11 +98,12 @@ class Bert:
 
     def _start(self, scope: Scope, first: int, length: Port) -> Port:
         """The first position, or an error if the text has more tokens than positions, where a lookup gives zeros."""
-        fits = scope.convert(scope("le", "LessEqual", length, i64(self._positions - first)), "i64")
-        # With a single unknown side, the runtime would infer that side and drop the check.
-        start = scope.reshape(i64([[first]]), scope.concat([fits, fits], 0), special_zero=False)
-        start.get_node().set_friendly_name(f"a text may have at most {self._positions - first} tokens")
-        return start
+        most = self._positions - first
+        is_long = scope.convert(scope("gt", "Greater", length, i64(most)), "i64")
+        # Two values cannot be spread over three.
+        starts = scope("expand", "Broadcast", i64([first, first]), scope.add(is_long, i64(2)), mode="numpy")
+        starts.get_node().set_friendly_name(f"a text may have at most {most} tokens")
+        return scope.unsqueeze(scope.pick(starts, [0]), 0)
 
     def _block(self, layers: Layers, block: Scope, stream: Port, mask: Port) -> Port:
         def with_update(scope: Scope, hidden: Port) -> Port:
