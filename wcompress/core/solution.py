@@ -1,6 +1,6 @@
 """Everything that is to be put into a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ from ..algorithms.stats import Matrix
 from ..primitives.formats import Format
 from ..primitives.quantized import Quantized
 from ..system.slots import Slots
-from .weight import WeightInfo
+from .weight import WeightInfo, runs_of_experts
 
 CODES, SCALE, ZERO_POINT = "codes", "scale", "zero_point"
 
@@ -25,6 +25,12 @@ class SharedInput:
     rescalable: bool  # their columns may be scaled, since every reader can make up for it
     foldable: bool = False  # the factors can go into what produces the input, at no cost
     experts: int = 1  # how many equal slices of the rows each have an input of their own
+
+    def runs(self, *, with_hessians: bool) -> Iterator[range]:
+        """The experts that are solved at one time."""
+        width = self.weights[0].reduction
+        height = sum(weight.count for weight in self.weights) // self.experts // width
+        return runs_of_experts((self.experts, height + width * with_hessians, width))
 
 
 @dataclass(frozen=True, eq=False)

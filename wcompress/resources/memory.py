@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..algorithms.layer import Method
 from ..algorithms.sensitivity import BLOCK_ROWS
 from ..core.solution import SharedInput
-from ..core.weight import OUTER_ROLES, Role, WeightInfo, runs_of_experts
+from ..core.weight import OUTER_ROLES, Role, WeightInfo
 from ..primitives.errors import WcompressError
 from ..system.memory import available_memory, free_swap, total_memory
 from ..system.terminal import size_text
@@ -70,8 +70,7 @@ def for_refining(
 ) -> MemoryEstimate:
     def of(group: SharedInput) -> float:
         whole, width = sum(weight.count for weight in group.weights), group.weights[0].reduction
-        height = whole // group.experts // width
-        experts = len(next(runs_of_experts((group.experts, height + width * method.gptq, width))))  # at a time
+        experts = len(next(group.runs(with_hessians=method.gptq)))
         values = whole * experts // group.experts
         # GPTQ runs a group at a time. A segment's weights are float32.
         runs = 4.5 * max(values, 0 if method.gptq else min(_SEGMENT_VALUES, sum(weight.count for weight in weights)))

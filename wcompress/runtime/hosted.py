@@ -4,11 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 import openvino as ov
-import openvino.opset13 as opset
 
 from ..ir.nodes import constant_behind, key_of
 from .runner import Function
-from .segments import cut
+from .segments import cut, stand_in
 
 HOSTED = "Hosted"
 Work = Callable[..., Sequence[Any]]  # from the values of a node's inputs to those of its outputs
@@ -42,7 +41,7 @@ def in_stages(model: ov.Model, compiled: Callable[[ov.Model], Function]) -> Func
         return compiled(model)
     model = model.clone()
     nodes = [node for node in model.get_ordered_ops() if isinstance(node, Hosted)]
-    made = [list(map(_stand_in, node.outputs())) for node in nodes]
+    made = [list(map(stand_in, node.outputs())) for node in nodes]
     wanted = [*(node.input_values() for node in nodes), [result.input_value(0) for result in model.get_results()]]
     needs = [list(map(key_of, outputs)) for outputs in wanted]
     fixed = {key_of(each): values for own in wanted for each in own if (values := constant_behind(each)) is not None}
@@ -62,10 +61,3 @@ def in_stages(model: ov.Model, compiled: Callable[[ov.Model], Function]) -> Func
         return [live[key] for key in needs[-1]]
 
     return run
-
-
-def _stand_in(output: ov.Output) -> Hashable:
-    parameter = opset.parameter(output.get_partial_shape(), ov.Type.f32).output(0)
-    for port in output.get_target_inputs():
-        port.replace_source_output(parameter)
-    return key_of(parameter)

@@ -116,3 +116,11 @@ def with_constants(model: ov.Model, fixed: Mapping[int, NDArray[Any]]) -> ov.Mod
             parameter.output(0).replace(ov.op.Constant(values, shared_memory=values.flags.writeable).output(0))
             model.remove_parameter(parameter)
     return model
+
+
+def stand_in(output: ov.Output) -> Hashable:
+    """Puts an input in its place, and returns that input's key."""
+    parameter = opset.parameter(output.get_partial_shape(), output.get_element_type()).output(0)
+    for port in output.get_target_inputs():
+        port.replace_source_output(parameter)
+    return key_of(parameter)

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
-import openvino.opset13 as opset
 from numpy.typing import NDArray
 
-from ..ir.nodes import key_of, type_name
+from ..ir.nodes import key_of
 from ..primitives.matmul import Packed, product
 from .operands import Reader, Value, array_of, reader_of
 from .runner import Function
-from .segments import Segment, cut
+from .segments import Segment, cut, stand_in
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Staged:
         places = {parameter.get_instance_id(): place for place, parameter in enumerate(parameters)}
         self._inputs = [key_of(parameter.output(0)) for parameter in parameters]
         taken = [(node, reader) for node in model.get_ordered_ops() if (reader := reader_of(node, places))]
-        stand_ins = [_stand_in(node) for node, _ in taken]
+        stand_ins = [stand_in(node.output(0)) for node, _ in taken]
         sources: dict[Hashable, tuple[ov.Output, dict[Hashable, Reader]]] = {}
         for (node, reader), key in zip(taken, stand_ins, strict=True):
             sources.setdefault(key_of(node.input_value(0)), (node.input_value(0), {}))[1][key] = reader
@@ -72,14 +71,6 @@ class Staged:
             return [array_of(live[key]) for key in self._outputs]
 
         return run
-
-
-def _stand_in(node: ov.Node) -> Hashable:
-    """An input in the place of its output."""
-    parameter = opset.parameter(node.get_output_partial_shape(0), getattr(ov.Type, type_name(node)))
-    for port in node.output(0).get_target_inputs():
-        port.replace_source_output(parameter.output(0))
-    return key_of(parameter.output(0))
 
 
 def _products(tokens: NDArray[Any], readers: dict[Hashable, Reader], inputs: Sequence[Value]) -> dict[Hashable, Value]:

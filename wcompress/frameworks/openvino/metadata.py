@@ -42,8 +42,7 @@ def notes_on(solution: Solution, weights: Sequence[WeightRecord]) -> list[str]:
     if solution.factors or solution.rotations:
         notes.append(
             "Layers' inputs are rescaled, so convert each run-time LoRA adapter or EAGLE draft with "
-            "`wcompress adapter`, "
-            "or compress with --keep-activations."
+            "`wcompress adapter`, or compress with --keep-activations."
         )
     if solution.adapters:
         notes.append("EAGLE drafts of the original do not fit this model. For those, compress with --keep-activations.")

@@ -13,7 +13,7 @@ from ...algorithms.layer import LayerSolver, Method, Rounded
 from ...algorithms.stats import Stats
 from ...algorithms.trial import trial_rows
 from ...core.solution import SharedInput, Solution
-from ...core.weight import OUTER_ROLES, Schemes, WeightInfo, runs_of_experts
+from ...core.weight import OUTER_ROLES, Schemes, WeightInfo
 from ...primitives.blas import one_blas_thread
 from ...primitives.formats import Scheme
 from ...resources.executor import InOrder
@@ -106,9 +106,7 @@ class Refiner:
                 own += islice(remaining, count)
                 self._target.release(weight, run)
 
-        width = group.weights[0].reduction
-        height = sum(weight.count for weight in group.weights) // group.experts // width
-        for run in runs_of_experts((group.experts, height + width * self._method.gptq, width)):
+        for run in group.runs(with_hessians=self._method.gptq):
             with nullcontext() if self._method.gptq else one_blas_thread():
                 read = read_group(self._target, group, seen, None, run)
                 engine = self._resources.engine

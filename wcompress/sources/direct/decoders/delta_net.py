@@ -8,7 +8,7 @@ from ..fields import Fields
 from ..nodes import Port, Scope, f32, i32, i64, width_of
 from .attention import key_heads
 from .parts import Context
-from .recurrences import convolved, recurred, without_padding
+from .recurrences import convolved, recurred, widened, without_padding
 from .windows import recurrent_blocks
 
 _EPSILON = 1e-6  # of the queries' and keys' lengths
@@ -66,12 +66,9 @@ class DeltaNet:
 def _step(
     scope: Scope, state: Port, query: Port, key: Port, value: Port, log_decay: Port, rate: Port
 ) -> tuple[Port, Port]:
-    def widened(source: Port, axis: int) -> Port:
-        return scope("unsqueeze", "Unsqueeze", source, i32(axis))
-
     query, key, value = (scope("squeeze", "Squeeze", each, i32(2)) for each in (query, key, value))
-    state = scope.multiply(state, widened(scope("exp", "Exp", log_decay), -1))
-    recalled = scope("sum", "ReduceSum", scope.multiply(state, widened(key, -1)), i32(-2), keep_dims=False)
+    state = scope.multiply(state, widened(scope, scope("exp", "Exp", log_decay), -1))
+    recalled = scope("sum", "ReduceSum", scope.multiply(state, widened(scope, key, -1)), i32(-2), keep_dims=False)
     change = scope.multiply(scope("sub", "Subtract", value, recalled), rate)
-    state = scope.add(state, scope.multiply(widened(key, -1), widened(change, -2)))
-    return state, scope("sum", "ReduceSum", scope.multiply(state, widened(query, -1)), i32(-2), keep_dims=True)
+    state = scope.add(state, scope.multiply(widened(scope, key, -1), widened(scope, change, -2)))
+    return state, scope("sum", "ReduceSum", scope.multiply(state, widened(scope, query, -1)), i32(-2), keep_dims=True)

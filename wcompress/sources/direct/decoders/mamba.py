@@ -9,7 +9,7 @@ from ..fields import Fields
 from ..nodes import Port, Scope, f32, i32, i64, width_of
 from .attention import key_heads
 from .parts import Context
-from .recurrences import convolved, recurred, without_padding
+from .recurrences import convolved, recurred, widened, without_padding
 from .windows import recurrent_blocks
 
 _UNLIMITED = (None, [0, math.inf], [0, {"__float__": "Infinity"}])  # the second is how transformers 5 writes it
@@ -43,11 +43,11 @@ class Mamba:
 
         steps = scope("softplus", "SoftPlus", scope.add(steps, f32(layers.values(scope, "dt_bias", heads), 3)))
         decay = scope("exp", "Exp", scope.multiply(f32(-np.exp(layers.values(scope, "A_log", heads))), steps))
-        writers = scope.multiply(_widened(scope, steps, -1), self._for_each_head(scope, writers))
+        writers = scope.multiply(widened(scope, steps, -1), self._for_each_head(scope, writers))
         inputs = [
             (scope.reshape(decay, [0, 0, 0, 1, 1]), [-1, 1, -1, 1, 1]),
-            (scope.multiply(_widened(scope, writers, -2), _widened(scope, values, -1)), [-1, 1, -1, -1, -1]),
-            (_widened(scope, self._for_each_head(scope, readers), -2), [-1, 1, -1, 1, -1]),
+            (scope.multiply(widened(scope, writers, -2), widened(scope, values, -1)), [-1, 1, -1, -1, -1]),
+            (widened(scope, self._for_each_head(scope, readers), -2), [-1, 1, -1, 1, -1]),
         ]
         state_shape = heads, self._inner // heads, self._state_width
         mixed = recurred(context, scope, index, _step, inputs, axis=1, state_shape=state_shape, like=values)
@@ -57,18 +57,12 @@ class Mamba:
         return layers.linear(scope / "out_proj", layers.norm(scope / "norm", mixed), width_of(source), bias=self._bias)
 
     def _for_each_head(self, scope: Scope, of_groups: Port) -> Port:
-        grouped = _widened(scope, scope.reshape(of_groups, [0, 0, self._groups, self._state_width]), 3)
+        grouped = widened(scope, scope.reshape(of_groups, [0, 0, self._groups, self._state_width]), 3)
         tiled = scope("repeat", "Tile", grouped, i64([1, 1, 1, self._heads // self._groups, 1]))
         return scope.reshape(tiled, [0, 0, self._heads, self._state_width])
-
-
-def _widened(scope: Scope, source: Port, axis: int) -> Port:
-    return scope("unsqueeze", "Unsqueeze", source, i32(axis))
 
 
 def _step(scope: Scope, state: Port, *slices: Port) -> tuple[Port, Port]:
     decay, written, readers = (scope("squeeze", "Squeeze", each, i32(1)) for each in slices)
     state = scope.add(scope.multiply(state, decay), written)
-    return state, _widened(
-        scope, scope("sum", "ReduceSum", scope.multiply(state, readers), i32(-1), keep_dims=False), 1
-    )
+    return state, widened(scope, scope("sum", "ReduceSum", scope.multiply(state, readers), i32(-1), keep_dims=False), 1)

@@ -90,3 +90,8 @@ def recurred(
     )
     context.write_state(variable, scope.reshape(second, scope.shape_of(past), special_zero=False))
     return scope.reshape(first, shape, special_zero=False)
+
+
+def widened(scope: Scope, source: Port, axis: int) -> Port:
+    """With a new axis that is given in 32 bits, as optimum's recurrences have it."""
+    return scope("unsqueeze", "Unsqueeze", source, i32(axis))
