@@ -81,6 +81,7 @@ nav:
   - Measuring:
       - What a run cost: verdict.md
       - Evaluating: evaluating.md
+      - Scoring on your own task: scoring.md
       - Reports: report.md
       - Benchmarks: benchmarks.md
   - Other tools:

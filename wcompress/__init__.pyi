@@ -9,6 +9,7 @@ from .api.compress import plan_compression as plan_compression
 from .api.compress import sweep as sweep
 from .api.decompose import decompose as decompose
 from .api.decompose import plan_decomposition as plan_decomposition
+from .api.evaluate import compare as compare
 from .api.evaluate import evaluate as evaluate
 from .api.pack import pack as pack
 from .api.writing import CheckpointResult as CheckpointResult
@@ -19,6 +20,7 @@ from .archive.loading import read_tensor as read_tensor
 from .archive.summary import ArchiveSummary as ArchiveSummary
 from .archive.unpacking import unpack as unpack
 from .archive.unpacking import verify as verify
+from .core.comparison import Comparison as Comparison
 from .core.evaluation import Evaluation as Evaluation
 from .core.options import AdvancedAdaptiveCodebookParameters as AdvancedAdaptiveCodebookParameters
 from .core.options import AdvancedAWQParameters as AdvancedAWQParameters

@@ -102,7 +102,7 @@ def test_the_distance_gives_the_kl_divergence_without_padding(size):
     [("75MB", 75e6), (" 75 mb ", 75e6), ("75M", 75e6), ("1.5GiB", 1.5 * 2**30), ("900 bytes", 900), (7, 7)],
 )
 def test_sizes_as_people_type_them(text, size):
-    assert Budget.of(text, *[None] * 4).limit == size
+    assert Budget.of(text, *[None] * 5).limit == size
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from ..core.plan import Plan
 from ..core.report import Curve
 from ..data.request import DataRequest
-from ..evaluation.request import checked_prompts
+from ..evaluation.request import ScoringOptions
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.files import ModelFiles
 from ..primitives.errors import WcompressError, switch
@@ -29,7 +29,7 @@ from .keywords import Call, CheckpointKeywords, check_names, named_dataset, pars
 from .open import Input, open_input
 from .outputs import Judging, Location, OutputRequest
 from .weight_format import FLOAT_FORMATS, mode_of
-from .writing import CheckpointResult, record_of, save_plan, with_notes, write_model
+from .writing import CheckpointResult, judge_for, record_of, save_plan, with_notes, write_model
 
 
 @leaving_nothing_pinned
@@ -66,6 +66,10 @@ def compress_checkpoint(
         report (str): Do that, and write it all up as an HTML page of this name.
         eval_dataset (Any): The data to compare on. By default it is `dataset`, if there is one.
         prompts (list[str]): Prompts for both models to answer in that comparison.
+        max_drop (str): Make the smallest model whose score on `eval_dataset` or `tasks` is within this drop, such as
+            "2%". Its items are never calibrated on.
+        require (list[str]): What the result must reach, as in `evaluate`, whose `answer_field`, `match`, `system`,
+            `max_new_tokens`, `tasks` and `junit` are taken too. The model is written in any case.
         sweep (bool): Also measure the KL divergence at several sizes.
         max_memory (str | int): A size such as "4GB". Past it, activations go to disk, and a job that cannot fit is
             refused.
@@ -73,9 +77,10 @@ def compress_checkpoint(
         ray_address (str): The HOST:PORT of a running Ray cluster that is to solve the weights.
     """
     check_names("compress_checkpoint", options, CheckpointKeywords)
-    compares = bool(switch(options.get("evaluate"), "evaluate") or options.get("report") is not None)
+    is_implied = any(options.get(name) is not None for name in ("report", "require", "max_drop", "tasks"))
+    compares = bool(switch(options.get("evaluate"), "evaluate") or is_implied)
     sweeps, eval_dataset = bool(switch(options.get("sweep"), "sweep")), named_dataset(options.get("eval_dataset"))
-    for name in ("eval_dataset", "prompts"):
+    for name in ("eval_dataset", "prompts", *ScoringOptions.__annotations__):
         if options.get(name) is not None and not compares:
             raise WcompressError(f"`{name}` is for `evaluate` and `report`. Pass one of them too.")
     if options.get("weight_format") is not None:
@@ -84,11 +89,16 @@ def compress_checkpoint(
         if (mode := mode_of(options["weight_format"], False, options.get("for_device"))) in FLOAT_FORMATS:
             return export_floats(source, output, mode, options, compares)
     call = parsed(mode, options, sweeps, evaluates_on_data=compares and eval_dataset is None)
-    call, judging = _with_judging(call, eval_dataset, options.get("prompts")) if compares else (call, None)
+    call, judging = _with_judging(call, eval_dataset, options) if compares else (call, None)
     with _opened(source, output, call, judging, options) as opened:
         read, request, sweeping = opened.read, call.compression, None
+        budget = request.recipe.budget
+        max_drop = budget.limit if budget and budget.kind == "max_drop" else None
+        judge = judge_for(opened.outputs, read.source.files, max_drop)
+        if judge and max_drop:
+            request = replace(request, data=judge.apart(request.data), drop_of=judge.drop_of)
         if sweeps:  # it is a job of its own, so that it changes nothing in the model that is written
-            for_sweep, data = request.data.twice()
+            for_sweep, data = request.data.copies(2)
             sweeping = with_memory_checked(opened.job(replace(request, data=for_sweep)))
             request = replace(request, data=data, sweeps=False)
         compares_for = "`report`" if opened.outputs.page else "`evaluate`" if compares else None
@@ -100,7 +110,7 @@ def compress_checkpoint(
         report = pipeline.compress(job, lambda report: call.receive(with_notes(report, read.source)))
         record = record_of(opened.outputs.source, read.source, report, curve)
         threads = call.execution.engine.get("threads")
-        return write_model(opened.outputs, record, Plan(report.weights), read, opened.target, threads)
+        return write_model(opened.outputs, record, Plan(report.weights), read, opened.target, threads, judge=judge)
 
 
 @leaving_nothing_pinned
@@ -119,17 +129,18 @@ def sweep_checkpoint(source: Location, mode: str | None, options: Mapping[str, A
         return pipeline.sweep(with_memory_checked(opened.job(call.compression)))
 
 
-def _with_judging(call: Call, eval_dataset: Any, prompts: object) -> tuple[Call, Judging]:
+def _with_judging(call: Call, eval_dataset: Any, options: Mapping[str, Any]) -> tuple[Call, Judging]:
     """Under min/max rounding, the one dataset is for judging alone."""
     request, data = call.compression, call.compression.data
-    judging = partial(Judging, max_memory=call.execution.max_memory, prompts=checked_prompts(prompts))
-    if eval_dataset is not None:
-        return call, judging(replace(data, dataset=eval_dataset))
+    judging = partial(Judging.of, options=options, max_memory=call.execution.max_memory)
+    if eval_dataset is not None or options.get("max_drop") is not None:
+        is_same = data.location is not None and data.location == replace(data, dataset=eval_dataset).location
+        return call, replace(judging(replace(data, dataset=eval_dataset)), seen_by="calibration" if is_same else None)
     if not request.uses_data:
         return replace(call, compression=replace(request, data=DataRequest())), judging(data)
     if isinstance(data.dataset, Iterator):
         raise WcompressError("Calibration uses up a dataset that is an iterator. Give a list, or an `eval_dataset`.")
-    return call, judging(data, seen_by="calibration")
+    return call, replace(judging(data), seen_by="calibration")
 
 
 @dataclass(frozen=True)

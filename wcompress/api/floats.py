@@ -9,7 +9,7 @@ from ..core.plan import Plan
 from ..core.report import NO_EFFORT, Report, receiver_of
 from ..core.weight import Choice, WeightInfo, WeightRecord
 from ..data.request import DataRequest
-from ..evaluation.request import checked_prompts
+from ..evaluation.request import ScoringOptions
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.floats import save_float, save_widened
 from ..primitives.errors import WcompressError
@@ -24,7 +24,15 @@ _SAVERS = {"fp16": save_float, "fp32": save_widened}
 _OF_THE_FOLDER = ("force", "copy", "disable_convert_tokenizer")
 _TAKEN = ("weight_format", *_OF_THE_FOLDER, "work_dir", "threads", "on_report", *SourceOptions.__annotations__)
 _ABOUT_THE_DATA = ("text_field", "subset_size", "tokens", "tokenizer")
-_FOR_JUDGING = ("evaluate", "report", "dataset", "eval_dataset", "prompts", *_ABOUT_THE_DATA)
+_FOR_JUDGING = (
+    "evaluate",
+    "report",
+    "dataset",
+    "eval_dataset",
+    "prompts",
+    *_ABOUT_THE_DATA,
+    *ScoringOptions.__annotations__,
+)
 
 
 def export_floats(
@@ -57,7 +65,7 @@ def export_floats(
 def _judging(options: Mapping[str, Any]) -> Judging:
     dataset = next((options[name] for name in ("eval_dataset", "dataset") if options.get(name) is not None), None)
     data = DataRequest(named_dataset(dataset), *map(options.get, _ABOUT_THE_DATA))
-    return Judging(data, prompts=checked_prompts(options.get("prompts")))
+    return Judging.of(data, options)
 
 
 def _as_float(weight: WeightInfo, precision: str) -> WeightRecord:

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, cast
 from ..core.hardware import hardware_for
 from ..core.report import Report, receiver_of
 from ..data.request import DataRequest
+from ..evaluation.request import ScoringOptions
 from ..primitives.engine import EngineOptions
 from ..primitives.errors import WcompressError, nearest
 from ..quantization.request.compression import CompressionRequest, PlanSource, stored_plan
@@ -49,7 +50,8 @@ class PlanKeywords(PathKeywords, total=False):
     force: bool
 
 
-class CheckpointKeywords(PlanKeywords, total=False):
+class CheckpointKeywords(PlanKeywords, ScoringOptions, total=False):
+    max_drop: str | None
     copy: str | Sequence[str] | None
     disable_convert_tokenizer: bool
     weight_format: str | None
@@ -64,6 +66,7 @@ class CheckpointKeywords(PlanKeywords, total=False):
 _SETTINGS = (
     "mode",
     *SchemeOptions.__annotations__,
+    "max_drop",
     *MethodOptions.__annotations__,
     "text_field",
     "subset_size",

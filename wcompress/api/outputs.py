@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from os import PathLike
@@ -14,10 +14,13 @@ from ..archive.naming import names_archive
 from ..archive.packing import check_archive_output
 from ..core.hardware import hardware_for
 from ..core.plan_file import check_plan_output
+from ..core.requirements import Requirement
 from ..data.request import DataRequest
+from ..evaluation.request import Scoring, checked_prompts, requirements_in
 from ..ir.destination import Destination
 from ..ir.ownership import is_model_name
 from ..output.card.command import Command
+from ..output.junit import check_junit
 from ..output.page import check_page
 from ..primitives.errors import WcompressError, switch
 from ..resources.folder import WorkFolder
@@ -45,6 +48,20 @@ class Judging:
     compares_answers: bool = True  # for a page
     max_memory: float | None = None
     prompts: tuple[str, ...] = ()
+    scoring: Scoring = field(default_factory=Scoring)
+    requirements: tuple[Requirement, ...] = ()
+    junit: Path | None = None
+
+    @classmethod
+    def of(cls, data: DataRequest, options: Mapping[str, Any], max_memory: float | None = None) -> "Judging":
+        return cls(
+            data,
+            max_memory=max_memory,
+            prompts=checked_prompts(options.get("prompts")),
+            scoring=Scoring.checked(options),
+            requirements=requirements_in(options),
+            junit=given_path(options.get("junit")),
+        )
 
 
 @dataclass(frozen=True)
@@ -75,8 +92,19 @@ class OutputRequest:
         verb: str = "compress",
     ) -> "OutputRequest":
         """It first removes what killed runs have left in these places. `read` names the other inputs."""
-        model, plan, page, work_dir = map(_path, (output, *map(options.get, ("save_plan", "report", "work_dir"))))
-        inputs = list(filter(None, map(_path, (*read, judging.data.location if judging else None))))
+        model, plan, page, work_dir = map(given_path, (output, *map(options.get, ("save_plan", "report", "work_dir"))))
+        inputs = list(
+            filter(
+                None,
+                map(
+                    given_path,
+                    (
+                        *read,
+                        *((judging.data.location, *filter(os.path.isfile, judging.scoring.tasks)) if judging else ()),
+                    ),
+                ),
+            )
+        )
         force = bool(switch(options.get("force"), "force"))
         command = _command_digest(source, {**options, **settings})
         merged = other_folders(source)
@@ -98,10 +126,14 @@ class OutputRequest:
         return hardware_for(self.spoken.options.get("for_device")).devices[0].name.upper()
 
     @property
+    def junit(self) -> Path | None:
+        return self.judging.junit if self.judging else None
+
+    @property
     def private(self) -> list[Path]:
         """The data that the run reads, and all that it writes. None of it is ever copied into the output."""
         work = self.work.path if self.model else None
-        return [*self.inputs, *filter(None, (self.model, self.plan, self.page, work))]
+        return [*self.inputs, *filter(None, (self.model, self.plan, self.page, self.junit, work))]
 
     @cached_property
     def packs(self) -> bool:
@@ -144,7 +176,9 @@ class OutputRequest:
             check_plan_output(self.plan, self.may_replace(self.plan))
         if self.page:
             check_page(self.page, self.force)
-        for file in filter(None, (self.model if self.packs else None, self.plan, self.page)):
+        if self.junit:
+            check_junit(self.junit)
+        for file in filter(None, (self.model if self.packs else None, self.plan, self.page, self.junit)):
             if clash := next(
                 (given for given in (self.source.path, *self.merged, *self.inputs) if is_within(given, file)), None
             ):
@@ -154,7 +188,8 @@ class OutputRequest:
             self._check_work_folder()
 
     def _check_apart(self) -> None:
-        named = {"`output`": self.model, "`save_plan`": self.plan, "`report`": self.page, "`work_dir`": self.work_dir}
+        named = {"`output`": self.model, "`save_plan`": self.plan, "`report`": self.page, "`junit`": self.junit}
+        named["`work_dir`"] = self.work_dir
         given = [(flag, path) for flag, path in named.items() if path]
         for (flag, path), (other, second) in combinations(given, 2):
             if other == "`work_dir`" and not is_within(second, path):
@@ -167,7 +202,7 @@ class OutputRequest:
                 _check_in_folder(other, second, path)
 
     def _check_work_folder(self) -> None:
-        for path in filter(None, (self.source.path, *self.merged, *self.inputs, self.plan, self.page)):
+        for path in filter(None, (self.source.path, *self.merged, *self.inputs, self.plan, self.page, self.junit)):
             if is_within(path, self.work.path):
                 raise WcompressError(f"{path} is in the work folder {self.work.path}, which is deleted. Move it out.")
 
@@ -182,14 +217,14 @@ def _command_digest(source: SourceRequest, options: Mapping[str, Any]) -> str:
     return digest([ascii((source, decisive)).encode()])
 
 
-def _path(given: Location | None) -> Path | None:
+def given_path(given: Location | None) -> Path | None:
     if given is not None and not os.fspath(given):
         raise WcompressError("A path is empty.")
     return None if given is None else Path(os.path.expanduser(given))
 
 
 def _check_in_folder(flag: str, file: Path, folder: Path) -> None:
-    if flag == "`save_plan`":
-        raise WcompressError(f"In {folder}, the plan could take the name of a model's file. Save the plan outside it.")
+    if what := {"`save_plan`": "the plan", "`junit`": "the JUnit file"}.get(flag):
+        raise WcompressError(f"In {folder}, {what} could take the name of a model's file. Save {what} outside it.")
     for name in filter(is_model_name, Path(os.path.relpath(real(file), real(folder))).parts):
         raise WcompressError(f"{flag} {file} and the model's {name} share a path. Give each its own.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import openvino as ov
 
@@ -23,6 +23,7 @@ from ..output.card.card import Card
 from ..output.card.loading import loading_of
 from ..output.card.original import Original
 from ..output.folder import write_folder, written_names
+from ..output.junit import write_junit
 from ..output.page import write_page
 from ..output.paths import remove_paths
 from ..output.record import Record, versions, write_record
@@ -36,6 +37,9 @@ from ..system.places import is_within, names_in, real
 from ..system.terminal import size_text, wrapped
 from .open import Input
 from .outputs import OutputRequest
+
+if TYPE_CHECKING:
+    from .judging import Judge
 
 _NAMED_FILES = 12
 
@@ -67,6 +71,11 @@ class CheckpointResult:
     def evaluation(self) -> Evaluation | None:
         """The comparison with the original, if `evaluate` or `report` asked for one."""
         return self.record.evaluation
+
+    @property
+    def passed(self) -> bool:
+        """Whether the result meets `require` and `max_drop`."""
+        return self.evaluation is None or self.evaluation.passed
 
     @property
     def curve(self) -> Curve | None:
@@ -125,6 +134,7 @@ def write_model(
     target: GraphTarget,
     threads: int | None = None,
     save: Callable[[ov.Model, Path], object] = save_ir,
+    judge: "Judge | None" = None,
 ) -> CheckpointResult:
     """The caller holds the work folder. The output is written even if evaluating it fails."""
     assert outputs.model is not None
@@ -162,7 +172,8 @@ def write_model(
         save_plan(outputs, plan)
         if outputs.judging is not None:
             try:
-                record = _judged(outputs, record, source, written)
+                judge = judge or judge_for(outputs, source)
+                record = judge.judged(record, written) if judge else record
             except WcompressError as error:
                 raise WcompressError(f"{outputs.model} is written, but evaluating it failed. {error}") from None
             read.source.stamps.check()
@@ -170,6 +181,8 @@ def write_model(
     finally:
         if outputs.packs:
             size = _pack(outputs, folder, outputs.model, threads)
+    if outputs.junit and record.evaluation:
+        write_junit(outputs.junit, {outputs.model.name: record.evaluation})
     if outputs.page:
         is_published = is_within(outputs.page, outputs.model)
         write_page(outputs.page, _public(record) if is_published else record, outputs.force)
@@ -179,9 +192,10 @@ def write_model(
 
 def _public(record: Record) -> Record:
     """The folder may be shared, so it holds no answer to the user's own prompts, pictures or clips."""
-    if record.evaluation is None or not record.evaluation.answers:
+    if record.evaluation is None:
         return record
-    return replace(record, evaluation=replace(record.evaluation, answers=()), answers=())
+    answers = () if record.evaluation.answers else record.answers
+    return replace(record, evaluation=replace(record.evaluation, answers=(), broken=()), answers=answers)
 
 
 def _write_evaluation(outputs: OutputRequest, folder: Path, record: Record, card: Card) -> None:
@@ -198,10 +212,12 @@ def _write_evaluation(outputs: OutputRequest, folder: Path, record: Record, card
         add_listing(draft.parent, listing)
 
 
-def _judged(outputs: OutputRequest, record: Record, source: ModelFiles, written: ModelFiles) -> Record:
-    from .judging import judged  # a run that compares nothing starts sooner without its imports
+def judge_for(outputs: OutputRequest, source: ModelFiles, max_drop: float | None = None) -> "Judge | None":
+    if outputs.judging is None:
+        return None
+    from .judging import Judge  # a run that compares nothing starts sooner without its imports
 
-    return judged(outputs, record, source, written)
+    return Judge(outputs, source, max_drop)
 
 
 def _pack(outputs: OutputRequest, folder: Path, archive: Path, threads: int | None) -> int:

@@ -12,6 +12,7 @@ from ..api.writing import CheckpointResult
 from ..core.options import Rule
 from ..core.plan import Plan
 from ..core.report import Curve
+from ..evaluation.request import ScoringOptions
 from ..primitives.errors import WcompressError
 
 _RULE = re.compile(r"(?P<pattern>.+)=\s*(?P<mode>[\w-]+)\s*(:\s*(?P<size>-?\d+)\s*)?", re.DOTALL)
@@ -46,7 +47,8 @@ def _check_output_flags(args: Namespace) -> None:
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run or --sweep.")
     if args.dry_run or args.output is None:
         writes_none = "--dry-run" if args.dry_run else "--sweep without -o"
-        for flag in ("evaluate", "report", "eval_dataset", "prompts", "sweep" if args.dry_run else "save_plan"):
+        judging = ("evaluate", "report", "eval_dataset", "prompts", "max_drop", *ScoringOptions.__annotations__)
+        for flag in (*judging, "sweep" if args.dry_run else "save_plan"):
             if getattr(args, flag):
                 raise WcompressError(f"{writes_none} writes no model, so `{flag}` cannot go with it.")
 

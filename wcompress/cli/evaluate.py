@@ -2,13 +2,12 @@
 
 from argparse import Namespace
 
-from ..api.evaluate import evaluate
+from ..api.evaluate import EvaluateKeywords, compare, evaluate
+from ..core.comparison import Comparison
 from ..core.evaluation import Evaluation
-from ..sources.request import SourceOptions
-
-_KEYWORDS = ("dataset", "text_field", "samples", "tokens", "device", "prompts", "context", "quick", "max_memory")
 
 
-def run(args: Namespace) -> Evaluation:
-    names = (*_KEYWORDS, *SourceOptions.__annotations__)
-    return evaluate(args.original, args.compressed, **{name: getattr(args, name) for name in names})
+def run(args: Namespace) -> Evaluation | Comparison:
+    options = {name: value for name, value in vars(args).items() if name in EvaluateKeywords.__annotations__}
+    first, *others = args.compressed
+    return compare(args.original, args.compressed, **options) if others else evaluate(args.original, first, **options)

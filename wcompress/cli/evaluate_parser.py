@@ -3,14 +3,15 @@
 from argparse import ArgumentParser
 
 from .data_parser import add_data_flags
-from .paths import name_or_path
+from .paths import name_or_path, path
+from .scoring_parser import add_scoring_flags
 from .source_parser import MODEL, add_source_flags
 
 
 def add_evaluate_flags(parser: ArgumentParser) -> None:
     parser.add_argument("original", type=name_or_path, metavar="ORIGINAL", help=MODEL)
     parser.add_argument(
-        "compressed", type=name_or_path, metavar="COMPRESSED", help="the same model, compressed by any tool"
+        "compressed", type=name_or_path, nargs="+", metavar="COMPRESSED", help="one or more builds of it, by any tool"
     )
     add_data_flags(parser)
     parser.add_argument(
@@ -28,4 +29,7 @@ def add_evaluate_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--max-memory", metavar="SIZE", help="such as 4GB; a model that needs more never runs whole")
     parser.add_argument("--device", default="CPU", help="the OpenVINO device to run both on (default: CPU)")
+    parser.add_argument("--report", type=path, metavar="FILE", help="write it all up as an HTML page")
+    parser.add_argument("--force", action="store_true", help="replace another report of that name")
+    add_scoring_flags(parser)
     add_source_flags(parser)

@@ -16,6 +16,8 @@ from ..system.terminal import printable, silenced
 from .interrupts import interrupts_deferred
 from .printing import show
 
+_NOT_MET = 3  # the exit status where the work was done, and a requirement failed
+
 
 class Result(Protocol):
     """Printed as it is, or as JSON."""
@@ -71,7 +73,7 @@ def _run(argv: Sequence[str] | None) -> int:
     except MemoryError as error:
         _say("error", _with_notes("Out of memory.", error))
         return 1
-    return 0
+    return 0 if getattr(result, "passed", True) else _NOT_MET
 
 
 @contextmanager

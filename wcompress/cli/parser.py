@@ -12,6 +12,7 @@ from .decompose_parser import add_decompose_flags
 from .evaluate_parser import add_evaluate_flags
 from .paths import name_or_path, path
 from .run_parser import add_run_flags
+from .scoring_parser import add_scoring_flags
 from .source_parser import MODEL, add_folder_flags, add_source_flags
 
 _BACKENDS = "auto (default), native, openvino, torch, torch-compiled or numpy"
@@ -48,7 +49,7 @@ def build_parser() -> ArgumentParser:
         ("adapter", "fit a LoRA adapter or an EAGLE draft of the original to a compressed model", _adapter),
         ("decompose", "make a network faster with Tucker factors, at ranks that timing chooses", add_decompose_flags),
         ("inspect", "list a model's weights with their roles, shapes, precisions and sizes", _inspect),
-        ("evaluate", "measure how far a compressed model is from its original", add_evaluate_flags),
+        ("evaluate", "score compressed models beside their original, and time them", add_evaluate_flags),
         ("report", "make a page from the record in a folder that compress wrote", _report),
         ("pack", "store a model without loss in a smaller .wcz archive", add_pack_flags),
         ("unpack", "restore the files of an archive", add_unpack_flags),
@@ -107,6 +108,11 @@ def _compress(parser: ArgumentParser) -> None:
     budget.add_argument("--target-size", metavar="SIZE", help="of the .bin files, such as 75MB or 4GiB")
     budget.add_argument("--bits", type=float, help="the average for each weight, scales included")
     budget.add_argument("--max-kl", type=float, metavar="KL", help="the smallest model within this KL divergence")
+    budget.add_argument(
+        "--max-drop",
+        metavar="PERCENT",
+        help="the smallest model whose score on --eval-dataset drops by at most, say, 2%%",
+    )
     budget.add_argument("--fit-memory", metavar="SIZE", help="the best model that GenAI runs in this much, such as 8GB")
     budget.add_argument("--context", type=int, metavar="N", help="the tokens that must fit in it too (default: 4096)")
     budget.add_argument("--sweep", action="store_true", help="measure KL at several sizes; without -o, do only that")
@@ -147,6 +153,7 @@ def _compress(parser: ArgumentParser) -> None:
         "--prompt", dest="prompts", action="append", metavar="TEXT", help="for both models to answer (repeatable)"
     )
 
+    add_scoring_flags(parser)
     add_source_flags(parser)
     engine = parser.add_argument_group("what does the work")
     engine.add_argument("--backend", help=_BACKENDS)

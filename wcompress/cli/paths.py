@@ -16,7 +16,7 @@ _READ = (
     "eval_dataset",
     "plan",
 )
-_WRITTEN = ("output", "save_plan", "report")
+_WRITTEN = ("output", "save_plan", "report", "junit")
 
 
 def name_or_path(text: str) -> str:
@@ -36,7 +36,8 @@ def path(text: str) -> Path:
 
 
 def paths_read(args: Namespace) -> list[str | Path]:
-    return [found for name in _READ if isinstance(found := vars(args).get(name), str | Path)]
+    given = (found if isinstance(found := vars(args).get(name), list) else [found] for name in _READ)
+    return [each for found in given for each in found if isinstance(each, str | Path)]
 
 
 def paths_written(args: Namespace) -> list[Path]:

@@ -31,6 +31,7 @@ def run(args: Namespace) -> Outcome | None:
         None if args.max_new_tokens is None else whole_number(args.max_new_tokens, "`max_new_tokens`"),
         args.language,
         _typed() if is_typed else None,
+        None if args.system is None else Given.of_text(args.system).typed,
     )
     with unpacked(args.source) if is_archive else nullcontext(args.source) as folder:
         outcome = run_folder(folder, str(args.source), request)

@@ -18,4 +18,5 @@ def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-new-tokens", type=int, metavar="N", help="of an answer (default: 1024, or 128 with no chat template)"
     )
+    parser.add_argument("--system", metavar="TEXT", help="a system message, for a model that has a chat template")
     parser.add_argument("--language", metavar="CODE", help="of the speech, such as en (default: the model's guess)")

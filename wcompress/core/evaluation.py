@@ -1,15 +1,18 @@
 """What an evaluation found."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 from ..system.terminal import WIDTH, printable, size_text, table
 from .measures import Answer, Latency, OutputError, Performance, Predictions, Ranking, Retrieval, WordErrors
+from .requirements import Checked
+from .scores import Broken, Score, leading, on_the_faults, what_broke_most
 from .verdict import Verdict, counted
 
 _PRINTED_ANSWERS = 4  # about pictures or clips
+_PRINTED_BROKEN, _SHOWN = 2, 300  # items, and the characters of each text
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,8 @@ class Evaluation:
             number of `tokens`.
         outputs: The errors of the other outputs. Each has a `name`, `relative_error`, `cosine_similarity`,
             `lowest_cosine_similarity`, the number of `items` and, for logits, `top1_agreement`.
-        latency: The timings, if both models were timed. Each says `what` was timed, and has `original_ms` and
-            `compressed_ms`.
+        latency: The timings, if both models were timed. Each says `what` was timed, and has `original_ms`,
+            `compressed_ms` and the `speed`: a `ratio` with its 95% interval from `low` to `high`.
         not_compared: The parts of a pipeline that were left out, each with the reason.
         kind: "chat", "speech", "embedder", "reranker", "vision-language", "image" or "other".
         at_default_settings: As `predictions`, with the compressed model at the runtime's default settings.
@@ -45,6 +48,14 @@ class Evaluation:
             `reference`.
         notes: What else was not measured and why, and what the figures do not show.
         data_is_made_up: Whether the inputs were random, or made-up pictures or audio, for lack of a dataset.
+        scores: Both models' scores against the right answers. Each has its `task`, `metric` and number of `items`, the
+            `original` and the `compressed` figure, their `difference` with its 95% interval from `low` to `high`, and
+            how many items `broke` and how many were `mended`.
+        faults: In the same form, the shares of the replies that have "loops", are "unfinished" or are "invalid_json".
+        broken: The items that broke, each with its `prompt`, what was `expected`, and both models' replies.
+        throughput: As `latency`, for each token or item of a batch.
+        timed_on: The processor and the precision of the timings.
+        requirements: For each `requirement`, whether it `passed`, and what was `found`.
     """
 
     data: str
@@ -67,6 +78,22 @@ class Evaluation:
     answers: tuple[Answer, ...] = ()
     notes: tuple[str, ...] = ()
     data_is_made_up: bool = False
+    scores: tuple[Score, ...] = ()
+    faults: tuple[Score, ...] = ()
+    broken: tuple[Broken, ...] = ()
+    throughput: tuple[Latency, ...] = ()
+    timed_on: str | None = None
+    requirements: tuple[Checked, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        """Whether every requirement is met."""
+        return all(each.passed for each in self.requirements)
+
+    @property
+    def main_latency(self) -> Latency | None:
+        """That of a further token, or else the first."""
+        return next((each for each in self.latency if "further" in each.what), next(iter(self.latency), None))
 
     def headline(self) -> str:
         """The main figures in a few plain words, such as "KL 0.13, same next token 82%"."""
@@ -78,10 +105,17 @@ class Evaluation:
 
         The grade is None where there are too few items to tell.
         """
-        return Verdict.worst_of(self._verdicts(), remedies)
+        verdict = Verdict.worst_of(self._verdicts(), remedies)
+        if verdict and verdict.grade is None and self.scores:
+            other = replace(self, scores=()).verdict()
+            aside = f". By {other.figures}, it would be {other.grade}" if other and other.grade else ""
+            return replace(verdict, figures=verdict.figures + aside)
+        return verdict
 
     def _verdicts(self) -> Iterator[Verdict]:
         """The main one first. A task's own figures take the place of the raw outputs that they are made from."""
+        by_loss = sorted(leading(self.scores), key=lambda score: (not score.is_telling, -score.drop))
+        yield from (each.verdict().under(f"on {each.task},") if by_loss[1:] else each.verdict() for each in by_loss)
         task = self.word_errors or self.retrieval or self.ranking
         yield from (each.verdict() for each in (task, self.predictions) if each)
         for where, predictions in _under_other_conditions(self):
@@ -96,42 +130,67 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values, for JSON."""
-        return asdict(self)
+        return asdict(self) | ({"passed": self.passed} if self.requirements else {})
 
     def __str__(self) -> str:
         shown = self.answers if self.kind not in ("speech", "vision-language") else self.answers[:_PRINTED_ANSWERS]
         blocks = list(map(_in_two_columns, shown))
         if len(self.answers) > len(shown):
             blocks.append(f"The JSON and the report have {len(self.answers) - len(shown)} more.")
-        columns = ("original", "compressed", "ratio")
-        lines = [*findings(self), *remarks(self), str(self.verdict() or "")]
-        blocks.append(table(("", *columns), side_by_side(self), right=columns))
-        return "\n\n".join([*blocks, "\n".join(piece for line in lines for piece in _wrapped(line, WIDTH))])
+        columns = ("original", "compressed", "change")
+        lines = [*findings(self), *filter(None, [what_broke_most(self.broken)]), *remarks(self)]
+        blocks += [_in_two_columns(_as_answer(each)) for each in self.broken[:_PRINTED_BROKEN]]
+        if (more := len(self.broken) - _PRINTED_BROKEN) > 0:
+            blocks.append(f"The JSON and the report have {counted(more, 'more item')} that broke.")
+        blocks.append(table(("", *columns), evaluation_rows(self), right=columns))
+        return "\n\n".join([*blocks, as_lines([*lines, self.verdict() or "", *self.requirements])])
 
 
-def side_by_side(evaluation: Evaluation) -> Iterator[tuple[str, str, str, str]]:
-    """What each model has a figure of: its name, the original's, the compressed model's, and their ratio."""
+def as_lines(lines: Iterable[object]) -> str:
+    return "\n".join(piece for line in lines for piece in _wrapped(str(line), WIDTH))
+
+
+def _as_answer(broken: Broken) -> Answer:
+    texts = (broken.prompt, broken.original, broken.compressed, broken.expected)
+    prompt, *replies, expected = (text if len(text) <= _SHOWN else f"…{text[-_SHOWN:]}" for text in texts)
+    return Answer(f"Item {broken.item:,} broke: {prompt}", replies[0], replies[1], expected or None)
+
+
+def evaluation_rows(evaluation: Evaluation) -> Iterator[tuple[str, str, str, str]]:
+    """What each model has a figure of: its name, the original's, the compressed model's, and the change."""
 
     def row(name: str, text: Callable[[float], str], before: float | None, after: float) -> tuple[str, str, str, str]:
         return name, "-" if before is None else text(before), text(after), f"{after / before:.2f}x" if before else "-"
 
+    for score in evaluation.scores:
+        yield (
+            score_title(score, evaluation),
+            score.text(score.original),
+            score.text(score.compressed),
+            score.with_interval,
+        )
     yield row("size", size_text, evaluation.original_bytes, evaluation.compressed_bytes)
-    own, in_ms = evaluation.compressed_performance, "{:.1f} ms".format
-    first_token = evaluation.latency[0].what if evaluation.latency else "first token"
-    for name, field, text in (
-        ("peak memory", "peak_memory_bytes", size_text),
-        ("tokens a second", "tokens_per_second", rate_text),
-        (first_token, "first_token_ms", in_ms),
-        ("items a second", "items_per_second", rate_text),
-    ):
-        if (after := getattr(own, field, None)) is not None:
-            yield row(name, text, getattr(evaluation.original_performance, field, None), after)
-    if own is None or not (own.tokens_per_second or own.items_per_second):
-        yield from (row(each.what, in_ms, each.original_ms, each.compressed_ms) for each in evaluation.latency)
+    if own := evaluation.compressed_performance:
+        before = evaluation.original_performance
+        yield row("peak memory", size_text, before.peak_memory_bytes if before else None, own.peak_memory_bytes)
+        if not evaluation.latency and (rate := own.tokens_per_second or own.items_per_second):
+            yield row(f"{'tokens' if own.tokens_per_second else 'items'} a second", rate_text, None, rate)
+    for each in evaluation.latency:
+        yield each.what, _in_ms(each.original_ms), _in_ms(each.compressed_ms), str(each.speed or "-")
+    for each in evaluation.throughput:
+        yield each.what, rate_text(1e3 / each.original_ms), rate_text(1e3 / each.compressed_ms), str(each.speed or "-")
     if p := evaluation.predictions:
         yield row("perplexity", "{:.2f}".format, p.original_perplexity, p.compressed_perplexity)
     if (errors := evaluation.word_errors) and errors.original_rate is not None:
         yield row("word error rate", "{:.1%}".format, errors.original_rate, errors.compressed_rate)
+
+
+def score_title(score: Score, evaluation: Evaluation) -> str:
+    return f"{score.metric} on {score.task}" if leading(evaluation.scores)[1:] else score.metric
+
+
+def _in_ms(milliseconds: float) -> str:
+    return f"{rate_text(milliseconds)} ms"
 
 
 def rate_text(per_second: float) -> str:
@@ -147,6 +206,8 @@ def _under_other_conditions(evaluation: Evaluation) -> Iterator[tuple[str, Predi
 
 def findings(evaluation: Evaluation) -> Iterator[str]:
     """How far the two models are apart, a line for each measure."""
+    yield from (score.finding() for score in evaluation.scores)
+    yield from on_the_faults(evaluation.faults)
     if errors := evaluation.word_errors:
         against = "the original's words" if errors.original_rate is None else "the references"
         amount = f"{errors.words:,} words in {counted(errors.clips, 'clip', 'clips')}"
@@ -176,7 +237,18 @@ def remarks(evaluation: Evaluation) -> list[str]:
     """What the figures rest on, and what they leave out."""
     left_out = [f"Not compared: {reason}" for reason in evaluation.not_compared]
     doubt = ["Made-up inputs are far from real ones. A dataset gives figures to rely on."] * evaluation.data_is_made_up
-    return [*left_out, *evaluation.notes, *doubt, f"Measured on {evaluation.data}, on {evaluation.device}."]
+    doubt += filter(None, (score.doubt() for score in leading(evaluation.scores)))
+    basis = f"Measured on {evaluation.data}, on {evaluation.device}."
+    return [*left_out, *evaluation.notes, *doubt, basis, *filter(None, [on_the_timing(evaluation)])]
+
+
+def on_the_timing(evaluation: Evaluation) -> str | None:
+    if evaluation.timed_on is None:
+        return None
+    if (main := evaluation.main_latency) is None or main.speed is None:
+        return f"Timed on {evaluation.timed_on}. The models took too few turns, or none, so no ratio is given."
+    reading = "Times are for a batch of 1, and each ratio has its 95% interval."
+    return f"Timed in {main.speed.turns} turns on {evaluation.timed_on}. {reading}"
 
 
 def _cosines(measure: OutputError | Retrieval) -> str:

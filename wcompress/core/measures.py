@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from .speed import Speedup
 from .verdict import LEAST_DECISIONS, LEAST_ITEMS, Verdict, scale_text, verdicts_on_an_output
 
 # The upper ends of a negligible, a small, a moderate and a large loss. They are rules of thumb.
@@ -133,9 +134,12 @@ class Performance:
 
 @dataclass(frozen=True)
 class Latency:
+    """The time for a token or an item."""
+
     what: str
     original_ms: float
     compressed_ms: float
+    speed: Speedup | None = None  # None unless the models were timed in turns
 
 
 @dataclass(frozen=True)

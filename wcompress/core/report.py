@@ -10,6 +10,7 @@ from ..primitives.errors import WcompressError
 from ..primitives.extensions import HOW_TO_GET_THEM, load_extension
 from ..system.terminal import on_terminal, printable, size_text, table, wrapped
 from .plan import Weights, summary
+from .speed import Speedup
 from .verdict import Measurement
 
 NO_EFFORT = "none"  # of a run that rounds no weight
@@ -67,6 +68,7 @@ class Decomposition:
     data: str | None  # what the factors were fitted to; None for the weights
     error: float | None  # the relative error of the model's output, on a held-out part of that data
     unmet: str | None = None  # how the result falls short of the request
+    speed: Speedup | None = None  # with its interval
 
     @property
     def speedup(self) -> float | None:
@@ -78,7 +80,7 @@ class Decomposition:
         speed = "The model was not timed."
         if self.speedup:
             times = f"{self.original_ms:.3g} ms -> {self.decomposed_ms:.3g} ms"
-            speed = f"One inference on {self.device}: {times}, {self.speedup:.2f}x as fast."
+            speed = f"One inference on {self.device}: {times}, {self.speed or f'{self.speedup:.2f}x as fast'}."
         return "\n".join(filter(None, (fitted + error, speed, self.unmet)))
 
 

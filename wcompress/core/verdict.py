@@ -21,6 +21,7 @@ _REMEDIES = {
     "effort": "--effort best",
     "size": "a larger size (--target-size)",
     "max_kl": "a lower --max-kl",
+    "max_drop": "a lower --max-drop",
     "fit_memory": "a shorter --context",
 }
 _KL_MEANING = (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice, tee
 from os import PathLike
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import Any, Literal
 
 from ..primitives.errors import WcompressError, WcompressWarning, import_extra, warn
 from ..system.text import content_suffix
-from .fields import Record, records_of, text_key
+from .fields import Placed, Record, records_of, text_key
 from .media import Media
 from .metadata import described, is_metadata
 from .queries import Query
-from .records import TEXT_SUFFIXES, UNREAD_SUFFIXES, Passage, Row, file_records
+from .records import TEXT_SUFFIXES, UNREAD_SUFFIXES, Passage, Row, file_items, file_records
 
 Kind = Literal["text", "images", "audio", "inputs"]
 
+MEDIA, FOLDER = "<file>", "<folder>"  # in the row of a picture or a clip
 _PIECE = 6000  # characters
 HELD_OUT_EVERY, _HELD_OUT_FROM = 8, 2048  # items; those read for one part wait in memory for the other
 SUFFIXES: dict[Kind, tuple[str, ...]] = {
@@ -37,6 +39,7 @@ class Data:
     kind: Kind
     name: str
     items: Iterable[Any]
+    rows: Iterable[Placed] = ()  # the same items with all their fields, for any answers among those
 
 
 def open_dataset(dataset: Any, text_field: str | None = None) -> Data:
@@ -59,11 +62,11 @@ def open_dataset(dataset: Any, text_field: str | None = None) -> Data:
                 return Data(kind, path.name, [Media(path)])
         if (suffix := content_suffix(path)) in UNREAD_SUFFIXES:
             raise WcompressError(f"{path} is a {suffix} file, which is not read. {_CONVERT}")
-        return Data("text", path.name, file_records(path, text_field))
+        return Data("text", path.name, file_records(path, text_field), file_items(path, text_field))
     named = _HUB_NAME.fullmatch(str(dataset))
     if named is None or any(content_suffix(path) in suffixes for suffixes in (*SUFFIXES.values(), UNREAD_SUFFIXES)):
         raise WcompressError(f"There is no file or folder {dataset}.")
-    return Data("text", str(dataset), _hub_records(named, text_field))
+    return Data("text", str(dataset), records_of(_hub_rows(named), text_field), _hub_rows(named))
 
 
 def with_held_out(data: Data) -> tuple[Data, Data]:
@@ -111,8 +114,15 @@ def _media_in(folder: Path, files: list[Path], text_field: str | None, table: Pa
     tables = [table] if table else list(filter(is_metadata, files))
     for kind in ("images", "audio"):
         if found[kind]:
-            return Data(kind, folder.resolve().name, described(found[kind], tables, kind, text_field))
+            media = described(found[kind], tables, kind, text_field)
+            return Data(kind, folder.resolve().name, media, map(partial(_row_of, folder), media))
     return None
+
+
+def _row_of(folder: Path, media: Media) -> Placed:
+    """With no table, the folder that it is sorted into may be its label."""
+    sorted_into = {} if media.fields or media.path.parent == folder else {FOLDER: media.path.parent.name}
+    return str(media.path), {**media.fields, **sorted_into, MEDIA: media}
 
 
 def _from_folder(folder: Path, text_field: str | None) -> Data:
@@ -128,7 +138,9 @@ def _from_folder(folder: Path, text_field: str | None) -> Data:
         warn(message)
     if not (texts := texts or _of_kind(files, "text")):
         raise WcompressError(f"{folder} holds no text, image or audio files.")
-    return Data("text", name, chain.from_iterable(file_records(file, text_field) for file in texts))
+    records = chain.from_iterable(file_records(file, text_field) for file in texts)
+    rows = chain.from_iterable(file_items(file, text_field) for file in texts)
+    return Data("text", name, records, rows)
 
 
 def _from_objects(dataset: Any, text_field: str | None) -> Data:
@@ -141,9 +153,10 @@ def _from_objects(dataset: Any, text_field: str | None) -> Data:
         if _is_labelled_input(first, text_field):
             items = ({name: value for name, value in item.items() if not _is_words(value)} for item in items)
         elif _is_text(first):
-            placed = ((f"Item {number} of the dataset", item) for number, item in enumerate(items, 1))
-            return Data("text", "the given texts", records_of(placed, text_field))
-        return Data("inputs", "the given inputs", items)
+            placed, rows = tee((f"Item {number} of the dataset", item) for number, item in enumerate(items, 1))
+            return Data("text", "the given texts", records_of(placed, text_field), rows)
+        names = dict.fromkeys(first) if isinstance(first, Mapping) else {}
+        return Data("inputs", "the given inputs", items, [("Item 1 of the dataset", names)])
     raise WcompressError("The dataset is empty.")
 
 
@@ -167,7 +180,7 @@ def _is_text(item: Any) -> bool:
     )
 
 
-def _hub_records(named: re.Match[str], text_field: str | None) -> Iterator[Record]:
+def _hub_rows(named: re.Match[str]) -> Iterator[Placed]:
     name = named["name"]
     datasets = import_extra("datasets", "hf", f"{name} is no file or folder, and loading it from Hugging Face")
     try:
@@ -175,7 +188,7 @@ def _hub_records(named: re.Match[str], text_field: str | None) -> Iterator[Recor
         split = named["split"] or ("train" if "train" in splits else next(iter(splits)))
         if split not in splits:
             raise WcompressError(f"The dataset {name} has no split {split!r}. It has: {', '.join(splits)}.")
-        yield from records_of(((f"Row {n} of {name}", row) for n, row in enumerate(splits[split], 1)), text_field)
+        yield from ((f"Row {number} of {name}", row) for number, row in enumerate(splits[split], 1))
     except (WcompressError, WcompressWarning):
         raise
     except Exception as error:  # the library raises many kinds, from the network and from each file format

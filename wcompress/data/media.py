@@ -1,8 +1,8 @@
 """Images and audio clips as a model's inputs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ MAX_CLIP_SECONDS = 30  # longer clips are cut
 class Media:
     path: Path
     text: str | None = None  # a picture's prompt, or what is said in a clip
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False)  # of its row in a table
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

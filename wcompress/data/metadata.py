@@ -56,4 +56,4 @@ def _listed(table: Path, known: Mapping[str, Path], kind: str, field: str | None
         text = next((fields[key] for key in wanted if fields.get(key) not in (None, "")), None)
         if not isinstance(text, str | None):
             raise WcompressError(f"{place} holds {text!r:.40} where text should be. Quote it.")
-        yield Media(file, text and text.strip())
+        yield Media(file, text and text.strip(), fields)

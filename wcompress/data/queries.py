@@ -8,7 +8,7 @@ from typing import Any
 from ..primitives.errors import WcompressError
 from .chats import field_key, fields_of
 
-_QUERY_FIELDS = ("query", "question", "anchor")
+QUERY_FIELDS = ("query", "question", "anchor")
 _PASSAGE_FIELD = re.compile(
     r"(passage|document|doc|context|answer|text|pos|neg|positive|negative|hard negative)s?( (passage|ctx)s?)?( ?\d+)?"
 )
@@ -31,27 +31,27 @@ class Query(str):
 
 def names_a_query(names: Iterable[object]) -> bool:
     keys = set(map(field_key, names))
-    return bool(keys.intersection(_QUERY_FIELDS)) and any(map(_PASSAGE_FIELD.fullmatch, keys))
+    return bool(keys.intersection(QUERY_FIELDS)) and any(map(_PASSAGE_FIELD.fullmatch, keys))
 
 
 def query_in(item: Mapping[str, Any], place: str, text: str | None) -> Query:
     """`text` is what a model that takes no queries is to read, if not all of it."""
     fields = fields_of(item)
-    question = next((fields[name] for name in _QUERY_FIELDS if fields.get(name)), "")
+    question = next((fields[name] for name in QUERY_FIELDS if fields.get(name)), "")
     if not isinstance(question, str):
         raise WcompressError(f"{place} holds {question!r:.40} where the text of a query should be.")
-    passages = (each for key, value in fields.items() if _PASSAGE_FIELD.fullmatch(key) for each in _texts_in(value))
+    passages = (each for key, value in fields.items() if _PASSAGE_FIELD.fullmatch(key) for each in texts_in(value))
     return Query.of(question.strip(), filter(None, map(str.strip, passages)), text)
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
         for each in value:
-            yield from _texts_in(each)
+            yield from texts_in(each)
     elif fields := fields_of(value):
-        yield from _texts_in(next((fields[name] for name in _INNER_FIELDS if name in fields), None))
+        yield from texts_in(next((fields[name] for name in _INNER_FIELDS if name in fields), None))
 
 
 def merged(queries: Iterable[Query], rows: int) -> list[Query]:

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from ..primitives.errors import WcompressError
 from ..system.text import content_suffix, open_text, parse_json, read_text
+from .answers import names_a_task
 from .chats import field_key, fields_of, is_message
 from .fields import Placed, Record, records_of, text_key
 from .queries import names_a_query
@@ -42,6 +43,14 @@ def file_records(path: Path, field: str | None) -> Iterator[Record]:
     else:
         with open_text(path) as file:
             yield from _passages(iter(lambda: _checked(file.read(_PASSAGE), path), ""))
+
+
+def file_items(path: Path, field: str | None) -> Iterator[Placed]:
+    """Those of a JSON file or a table, with all their fields. Plain text has none."""
+    if content_suffix(path) in _JSON_SUFFIXES:
+        yield from _json_items(path, field)[0]
+    elif content_suffix(path) in _TABLE_SUFFIXES:
+        yield from table_rows(_lines(path), path, field, MAX_RECORD)
 
 
 def file_rows(path: Path, column: str) -> Iterator[Placed]:
@@ -131,7 +140,7 @@ def _lists_in(value: Any, field: str | None) -> dict[str, list[Any]]:
     if field is not None and field_key(field) in lists:
         return {field_key(field): lists[field_key(field)]}
     with_text = {key: each for key, each in lists.items() if text_key(fields_of(each[0]), field)}
-    if names_a_query(fields):
+    if names_a_query(fields) or (names_a_task(fields) and "data" not in lists):
         return {}
     if (own := text_key(fields, field)) is None:
         return _only(lists, "data") or with_text or lists

@@ -35,12 +35,11 @@ class DataRequest:
     def open(self) -> Data | None:
         return None if self.dataset is None else open_dataset(self.dataset, self.text_field)
 
-    def twice(self) -> tuple["DataRequest", "DataRequest"]:
-        """For two jobs, though the dataset may be one that can be read only once."""
-        if (data := self.open()) is None:
-            return self, self
-        first, second = (replace(self, dataset=replace(data, items=items)) for items in tee(data.items))
-        return first, second
+    def copies(self, count: int) -> list["DataRequest"]:
+        """For several jobs, though the dataset may be one that can be read only once."""
+        if count == 1 or (data := self.open()) is None:
+            return [self] * count
+        return [replace(self, dataset=replace(data, items=items)) for items in tee(data.items, count)]
 
     def check_location(self) -> None:
         """Refuses a dataset that is not there, before long work and without using up an iterator."""

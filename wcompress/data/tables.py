@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..primitives.errors import WcompressError, warn
 from ..system.text import content_suffix
+from .answers import QUESTIONS, names_a_task
 from .chats import field_key
 from .fields import Placed, no_field, text_key
 from .queries import names_a_query
@@ -86,14 +87,17 @@ def _header(top: list[str], path: Path, field: str | None) -> _Header:
         _reading(number, line, delimiter, path) for number, line in enumerate(top, 1) for delimiter in _DELIMITERS
     ]
     named = (
-        header for header in readings if text_key(header.names, field) or (not field and names_a_query(header.names))
+        header
+        for header in readings
+        if text_key(header.names, field) or (not field and (names_a_query(header.names) or names_a_task(header.names)))
     )
     plausible = (
         header
         for header in readings
         if not field and len(names := list(filter(None, header.names))) > 1 and all(map(_COLUMN_NAME.fullmatch, names))
     )
-    if (header := next(chain(named, plausible), None)) is None:
+    of_prompts = (header for header in readings if not field and field_key(" ".join(header.names)) in QUESTIONS)
+    if (header := next(chain(named, plausible, of_prompts), None)) is None:
         first = next((line.strip() for line in top if line.strip()), "no rows")
         raise no_field(str(path), re.split(f"[{_DELIMITERS}]", first), field)
     return header

@@ -37,9 +37,9 @@ class ChatTemplate:
             source = named.get("default")
         return cls(source, named_tokens(folder)) if isinstance(source, str) and source.strip() else None
 
-    def render(self, chat: Sequence[Mapping[str, Any]], prompts: bool = False) -> str:
+    def render(self, chat: Sequence[Mapping[str, Any]], prompts: bool = False, tools: Sequence[Any] = ()) -> str:
         """With `prompts`, it ends where the model's answer is to begin."""
-        return self._filled(list(map(_in_parts, chat)) if self._takes_only_parts else chat, prompts)
+        return self._filled(list(map(_in_parts, chat)) if self._takes_only_parts else chat, prompts, tools)
 
     @cached_property
     def _takes_only_parts(self) -> bool:
@@ -53,11 +53,15 @@ class ChatTemplate:
         message = {"role": "user", "content": _WORDS}
         return not shows(message) and shows(_in_parts(message))
 
-    def _filled(self, chat: Sequence[Mapping[str, Any]], prompts: bool) -> str:
+    def _filled(self, chat: Sequence[Mapping[str, Any]], prompts: bool, tools: Sequence[Any] = ()) -> str:
         try:
             return str(
                 self._compiled.render(
-                    messages=chat, tools=None, documents=None, add_generation_prompt=prompts, **self.tokens
+                    messages=chat,
+                    tools=list(tools) or None,
+                    documents=None,
+                    add_generation_prompt=prompts,
+                    **self.tokens,
                 )
             )
         except Exception as error:  # a template raises whatever its author chose

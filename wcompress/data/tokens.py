@@ -1,7 +1,7 @@
 """Text records to windows of token ids."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from importlib import resources
@@ -81,8 +81,8 @@ class Tokenizer:
         start = framed.index(bare[0]) if bare and bare[0] in framed else 0
         return framed[:start], framed[start + len(bare) :]
 
-    def decode(self, ids: list[int]) -> str:
-        return str((self._fast or self._full).decode(ids, skip_special_tokens=True))
+    def decode(self, ids: list[int], special: bool = False) -> str:
+        return str((self._fast or self._full).decode(ids, skip_special_tokens=not special))
 
     def spelling(self, token: int) -> str:
         return str((self._fast or self._full).decode([token], skip_special_tokens=False))
@@ -100,11 +100,11 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return self._template is not None
 
-    def render(self, chat: Chat, prompts: bool = False) -> str:
+    def render(self, chat: Chat, prompts: bool = False, tools: Sequence[Any] = ()) -> str:
         """With `prompts`, it ends where the model's answer is to begin."""
         if not chat or self._template is None:
             return "\n".join(f"{message['role']}: {message['content']}" for message in chat)
-        return self._template.render(chat, prompts)
+        return self._template.render(chat, prompts, tools)
 
 
 def has_tokenizer(folder: Path) -> bool:

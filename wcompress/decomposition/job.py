@@ -10,6 +10,7 @@ from ..algorithms.tucker import Factors, Ranks
 from ..core.plan import Plan
 from ..core.report import NO_EFFORT, Decomposition, Report
 from ..core.scope import ignored_weights
+from ..core.speed import Speedup
 from ..core.verdict import Measurement
 from ..core.weight import Choice, WeightRecord
 from ..primitives.errors import WcompressError, warn
@@ -133,20 +134,19 @@ class DecompositionJob:
         assert self._feeds is not None
         return inference(*self._network.graph(chosen, self._feeds), self._request.device)
 
-    def _timed(self, chosen: Chosen) -> tuple[float, float]:
+    def _timed(self, chosen: Chosen) -> tuple[float, float, Speedup | None]:
         """The original, and the model with these factors."""
         with activity("Timing the model"):
-            times = model_times([self._original, self._inference(chosen)] if chosen else [self._original])
-        return times[0], times[-1]
+            return model_times([self._original, self._inference(chosen)] if chosen else [self._original])
 
     def speedup_at(self, ranked: Ranked) -> float:
-        before, after = self._timed(_blank(ranked))
+        before, after, _ = self._timed(_blank(ranked))
         return before / after
 
     def for_speed(self, speedup: float) -> Ranked:
         # The fastest ranks need no losses, so what is out of reach is refused before the long work.
         fastest = {layer: min(menu, key=menu.__getitem__) for layer, menu in self.times.items()}
-        before, after = self._timed(_blank(fastest))
+        before, after, _ = self._timed(_blank(fastest))
         if (most := before / after) < speedup:
             raise WcompressError(
                 f"speedup cannot be met on {self._request.device}: {len(fastest)} of the model's "
@@ -205,13 +205,14 @@ class DecompositionJob:
         fit = fit or self._fitted(ranked)
         if request.goal == "speedup" and fit.measurement is not None:
             self._check_loss(ranked, fit.measurement)
-        before = after = None
+        before = after = speed = None
         try:
-            before, after = (None, None) if self._feeds is None else self._timed(fit.factors)
+            before, after, speed = (None, None, None) if self._feeds is None else self._timed(fit.factors)
         except UnconvertibleError as error:  # a speedup has been refused by now, and the rest can do without
             warn(str(error))
         data = request.data.name if request.data else None
-        made = Decomposition(request.device, before, after, data, fit.output_error if self._holds_out else None)
+        error_left = fit.output_error if self._holds_out else None
+        made = Decomposition(request.device, before, after, data, error_left, speed=speed)
         if not ranked:
             made = replace(made, unmet="No layer was decomposed: the summary says why.")
         made, weights = self._judged(made), self._weights(ranked, fit)
@@ -236,8 +237,8 @@ class DecompositionJob:
     def measured_again(self, report: Report) -> Report:
         """For a model that was changed further after `run`, against the original as it was compiled and run before."""
         assert report.decomposition is not None
-        before, after = model_times([self._original, self._inference({})])
-        made = replace(report.decomposition, original_ms=before, decomposed_ms=after)
+        before, after, speed = model_times([self._original, self._inference({})])
+        made = replace(report.decomposition, original_ms=before, decomposed_ms=after, speed=speed)
         measurement = self._judge.measure({}) if self._judge else report.measurement
         return replace(report, decomposition=self._judged(made), measurement=measurement)
 

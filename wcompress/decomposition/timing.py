@@ -7,15 +7,16 @@ import numpy as np
 import openvino as ov
 
 from ..algorithms.tucker import Factors, Ranks
+from ..core.speed import Speedup
 from ..data.media import Feeds
 from ..primitives.backends.cache import GRAPHS
 from ..primitives.backends.native import instruction_sets
-from ..primitives.backends.openvino.devices import SCHEDULERS, core
+from ..primitives.backends.openvino.devices import core, hardware_of
 from ..primitives.layout import Shape
 from ..primitives.parallel import usable_cores
 from ..runtime.runner import Runner, runtime_errors
 from ..system.terminal import progress
-from ..system.timing import in_turns
+from ..system.timing import in_turns, turns_of, typical
 from .network import Layer
 from .nodes import layer_model
 from .table import LatencyTable
@@ -43,15 +44,16 @@ def inference(model: ov.Model, feeds: Feeds, device: str) -> Callable[[], object
     return infer
 
 
-def model_times(rivals: Sequence[Callable[[], object]]) -> list[float]:
-    return in_turns(rivals, _MODEL_ROUNDS, _MODEL_SECONDS)
+def model_times(rivals: Sequence[Callable[[], object]]) -> tuple[float, float, Speedup | None]:
+    """The milliseconds of the first and of the last, and how much faster the last is."""
+    turns = turns_of(rivals, _MODEL_ROUNDS, _MODEL_SECONDS)
+    times = typical(turns)
+    return times[0], times[-1], Speedup.of(turns[:, 0].tolist(), turns[:, -1].tolist())
 
 
 def setup_of(device: str) -> dict[str, object]:
     """All that a layer's time depends on, beside the layer."""
-    chosen = core().available_devices if device.partition(":")[0] in SCHEDULERS else [device]
-    hardware = ", ".join(str(core().get_property(found, "FULL_DEVICE_NAME")).strip() for found in chosen)
-    return {"device": device, "hardware": hardware, "threads": usable_cores(), "runtime": ov.get_version()}
+    return {"device": device, "hardware": hardware_of(device), "threads": usable_cores(), "runtime": ov.get_version()}
 
 
 def layer_times(

@@ -1,6 +1,7 @@
 """What the original and the compressed model say to the same prompts."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from ..primitives.errors import WcompressError
 from ..runtime.feeds import token_feeds, token_input
 from ..runtime.language import LanguageModel, Roles
 from ..runtime.model import LoadedModel
-from ..system.terminal import progress
+from ..runtime.writing import Prompt, end_tokens, written_alone
+from ..system.terminal import Advance, progress
 from .pair import COMPRESSED, NOT_RUN, ORIGINAL, Pair
 
 Opening = tuple[Feeds | None, list[int]]  # any input of the encoder, and the decoder's first tokens
@@ -62,21 +64,20 @@ def answers(pair: Pair, roles: Roles, prompts: Sequence[tuple[str, Opening]]) ->
     most = _TOKENS_IF_ASKED if pair.request.prompts else _TOKENS
     with progress("Answering", 2 * len(prompts)) as advance:
         for side in pair.sides_that_run_whole("it answered no prompt"):
-            model = LanguageModel(pair.models[side].parts, roles, pair.request.device, exact=False)
-            for index, (_, opening) in enumerate(prompts):
-                texts[side][index] = _answer(pair.original, model, opening, most)
-                advance(1)
+            write = partial(_answers_of, pair, side, roles, [opening for _, opening in prompts], most, advance)
+            texts[side] = pair.once(side, "answers to the prompts", (), write)
     return tuple(map(Answer, (prompt for prompt, _ in prompts), *texts.values()))
 
 
-def _answer(loaded: LoadedModel, model: LanguageModel, opening: Opening, most: int) -> str:
+def _answers_of(
+    pair: Pair, side: int, roles: Roles, asked: Sequence[Opening], most: int, advance: Advance
+) -> list[str]:
+    loaded, texts = pair.original, []
+    model = LanguageModel(pair.models[side].parts, roles, pair.request.device, exact=False)
     assert loaded.tokenizer is not None
-    context, fresh = opening
-    model.start(context)
-    ends, said = np.ravel(loaded.config.get("eos_token_id", [])), list[int]()
-    for _ in range(min(most, (loaded.max_tokens or 2**31) - len(fresh))):
-        fresh = [int(model.step(np.array([fresh]))[0, -1].argmax())]
-        if fresh[0] in ends:
-            return loaded.tokenizer.decode(said)
-        said += fresh
-    return loaded.tokenizer.decode(said) + "…"
+    for context, ids in asked:
+        prompt = Prompt(ids, min(most, (loaded.max_tokens or 2**31) - len(ids)), encoder_feeds=context)
+        said, is_finished = written_alone(model, end_tokens(loaded), prompt)
+        texts.append(loaded.tokenizer.decode(said) + "…" * (not is_finished))
+        advance(1)
+    return texts

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ..system.terminal import Advance, progress
 from .language import generation_stages
 from .metrics import Divergence
 from .outputs import in_rounds, share_of_a_round
-from .pair import COMPRESSED, NAMES, ORIGINAL, Compared, Pair
+from .pair import COMPRESSED, NAMES, ORIGINAL, Compared, Pair, arrays_in
 from .sequences import Decoders, TokenSequence, scaled
 from .speech import CLIPS, clips_of, with_word_errors
 from .workload import Stage
@@ -66,7 +67,8 @@ class _Comparison:
         """`advance` is told 4 in all."""
         contexts = [self._contexts(side, inputs, advance) for side in (ORIGINAL, COMPRESSED)]
         for side, answers in self.answers.items():
-            answers += self._answers(side, contexts[side], advance)
+            write = partial(list[Transcript], self._answers(side, contexts[side], advance))
+            answers += self._pair.once(side, "answers", arrays_in(inputs), write)
         judged = next(iter(self.answers.values()))[-len(inputs) :]
         sequences = [self._sequence(answer, both) for answer, *both in zip(judged, *contexts, strict=True)]
         self._decoders.compare(sequences, self.divergence, advance)
@@ -82,7 +84,8 @@ class _Comparison:
 
     def _contexts(self, side: int, inputs: Sequence[Feeds], advance: Advance) -> list[Feeds]:
         encoder = self._pair.models[side].parts[self._encoder]
-        outputs = outputs_in_segments(encoder, inputs, advance, self._pair.request.device)
+        run = partial(outputs_in_segments, encoder, inputs, advance, self._pair.request.device)
+        outputs = self._pair.once(side, "encoded", arrays_in(inputs), run)
         return [encoded_context(feeds, own[0]) for feeds, own in zip(inputs, outputs, strict=True)]
 
     def _started(self, side: int, context: Feeds) -> LanguageModel:

@@ -21,12 +21,12 @@ from .outputs import in_rounds
 from .pair import COMPRESSED, Compared, Pair
 from .sequences import Decoders, TokenSequence, scaled
 from .texts import texts_for
-from .workload import FURTHER_TOKEN, FURTHER_TOKENS, Call, Stage
+from .workload import BATCH, FURTHER_TOKEN, FURTHER_TOKENS, Call, Stage
 
 _TOGETHER = 12  # sequences that a whole model writes or reads at once
 _DECODED_TOKENS = 512  # of a longer window, the start is read as a prompt
 _CONTEXT, _CONTEXT_END = 4096, 512
-_TIMED_PROMPT = 128
+_TIMED_PROMPT, _BATCHED_PROMPT = 128, 8  # tokens
 
 
 def compare_continuations(pair: Pair, roles: Roles, data: Data | None) -> Compared:
@@ -57,7 +57,13 @@ def compare_continuations(pair: Pair, roles: Roles, data: Data | None) -> Compar
     longest = max((window.ids for window in windows), key=len)
     prompt = longest[None, : max(1, min(_TIMED_PROMPT, len(longest) - FURTHER_TOKENS))]
     model = LanguageModel(loaded.parts, roles, request.device)
-    return Compared(evaluation, generation_stages(loaded, roles, model, prompt, []))
+    stages = generation_stages(loaded, roles, model, prompt, [])
+    if takes_any(decoder := loaded.parts[roles.decoder], 0) and decoder.get_variables():
+        model.start()
+        first, further = generation_stages(loaded, roles, model, prompt[[0] * BATCH, :_BATCHED_PROMPT], [])
+        name = f"tokens a second, {BATCH} at once after {min(prompt.shape[1], _BATCHED_PROMPT)}"
+        stages.append(Stage(name, further.calls, BATCH * further.units, start=first.calls, is_batched=True))
+    return Compared(evaluation, stages)
 
 
 def _size(windows: Sequence[Answered]) -> int:
@@ -119,4 +125,5 @@ def generation_stages(
     name = "first token" if before else f"first token after {prompt.shape[1]}"
     first = Stage(name, [*before, *calls(prompt)], decoder=roles.decoder)
     count = max(1, min(FURTHER_TOKENS, (loaded.max_tokens or 2**31) - prompt.shape[1]))
-    return [first, Stage(FURTHER_TOKEN, [call for _ in range(count) for call in calls(prompt[:, -1:])], count)]
+    further = [call for _ in range(count) for call in calls(prompt[:, -1:])]
+    return [first, Stage(FURTHER_TOKEN, further, count, start=())]

@@ -10,6 +10,8 @@ from ..core.evaluation import Evaluation
 from ..data.dataset import Data
 from ..data.held_chats import builtin_chats
 from ..data.rows import builtin_sentences, texts_of
+from ..data.tasks.rows import Rows
+from ..data.tasks.task import Reading
 from ..data.tokens import BUILT_IN, Tokenizer, builtin_passages, text_windows
 from ..frameworks.torch.calls import can_generate, classes_of, main_output, mask_of, token_names
 from ..frameworks.torch.target import ModuleTarget
@@ -18,7 +20,7 @@ from ..primitives.arrays import NUMPY
 from ..primitives.errors import WcompressError
 from ..system.terminal import progress
 from .metrics import Distance, Divergence
-from .request import EvaluationRequest
+from .request import EvaluationRequest, Scoring
 
 _UNTIMED = "Torch modules are not timed: packed layers save memory, and not time."
 
@@ -27,6 +29,11 @@ def compare_modules(
     before: ModuleTarget, after: ModuleTarget, data: Data | None, tokenizer: Any, request: EvaluationRequest
 ) -> Evaluation:
     unfit = {"prompts": request.prompts, "context": request.context, "max_memory": request.max_memory}
+    if request.scoring != Scoring(Reading(text_field=request.scoring.reading.text_field)):
+        raise WcompressError(
+            "Only OpenVINO models are scored against answers. Compress the checkpoint, and score that."
+        )
+    unused = Rows(data, Reading()).unused() if data else []
     for name in filter((unfit | {"device": request.device != "CPU"}).get, (*unfit, "device")):
         raise WcompressError(f"`{name}` is for OpenVINO models. A Torch module runs whole, where it lies.")
     names = token_names(before.model)
@@ -51,9 +58,18 @@ def compare_modules(
     if not predictions and distance is None:
         raise WcompressError("The dataset holds no sequence of two tokens or more.")
     measures = divergence.result() if predictions else None, (distance.result(),) if distance else ()
-    kind, notes = Kind.CHAT if predictions else Kind.OTHER, () if request.quick else (_UNTIMED,)
+    kind, notes = Kind.CHAT if predictions else Kind.OTHER, [] if request.quick else [_UNTIMED]
+    notes += [f"{unused[0]!r} may hold answers, but only OpenVINO models are scored against those."] if unused else []
     return Evaluation(
-        source, before.device, before.file_bytes(), after.file_bytes(), *measures, (), (), kind.value, notes=notes
+        source,
+        before.device,
+        before.file_bytes(),
+        after.file_bytes(),
+        *measures,
+        (),
+        (),
+        kind.value,
+        notes=tuple(notes),
     )
 
 

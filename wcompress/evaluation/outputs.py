@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
@@ -12,13 +14,13 @@ from ..data.dataset import Data
 from ..data.media import Feeds
 from ..ir.kinds import classes_in
 from ..runtime.examples import examples, kind_of, window_length
-from ..runtime.feeds import token_input, tokens_in
+from ..runtime.feeds import takes_any, token_input, tokens_in
 from ..runtime.runner import port_name
 from ..runtime.stepwise import outputs_in_segments
 from ..system.terminal import Advance, progress
 from .metrics import Distance
-from .pair import Compared, Pair
-from .workload import Stage
+from .pair import Compared, Pair, arrays_in
+from .workload import BATCH, Stage
 
 T = TypeVar("T")
 Outputs = Sequence[NDArray[Any]]
@@ -71,9 +73,10 @@ class OutputComparison:
                     yield feeds, expected, actual
 
     def _outputs(self, batches: Sequence[Feeds], advance: Advance) -> Iterator[Sequence[Outputs]]:
-        for loaded in self._pair.models:
+        for side, loaded in enumerate(self._pair.models):
             model, device = loaded.parts[self._part], self._pair.request.device
-            yield outputs_in_segments(model, batches, lambda share: advance(share * len(batches)), device)
+            run = partial(outputs_in_segments, model, batches, lambda share: advance(share * len(batches)), device)
+            yield self._pair.once(side, f"outputs of {self._part}", arrays_in(batches), run)
 
     def errors(self) -> tuple[OutputError, ...]:
         return tuple(distance.result() for distance in self._distances)
@@ -81,7 +84,17 @@ class OutputComparison:
     def result(self, source: str, **measures: Any) -> Compared:
         calls = [(self._part, feeds) for feeds in self._timed]
         evaluation = replace(self._pair.evaluation(source), outputs=self.errors(), **measures)
-        return Compared(evaluation, [Stage(f"{self._prefix}one inference", calls, len(calls))])
+        stages = [Stage(f"{self._prefix}one inference of {self._length()}", calls, len(calls))]
+        middle = sorted(self._timed, key=lambda feeds: sum(value.size for value in feeds.values()))[len(calls) // 2]
+        if not self._prefix and takes_any(self.model, 0) and all(value.shape[:1] == (1,) for value in middle.values()):
+            batch = {name: np.repeat(value, BATCH, 0) for name, value in middle.items()}
+            stages.append(Stage(f"items a second, {BATCH} at once", [(self._part, batch)], BATCH, is_batched=True))
+        return Compared(evaluation, stages)
+
+    def _length(self) -> str:
+        if token_input(self.model):
+            return f"{round(sum(map(tokens_in, self._timed)) / len(self._timed)):,} tokens"
+        return "x".join(map(str, max(self._timed[0].values(), key=np.size, default=np.ones(1)).shape or [1]))
 
 
 def compare_outputs(pair: Pair, part: str, data: Data | None) -> Compared:

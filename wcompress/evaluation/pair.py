@@ -1,25 +1,37 @@
 """The two models of an evaluation, and what each step that compares them hands back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..core.evaluation import Evaluation
 from ..core.weight import WeightInfo
+from ..data.media import Feeds
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.kinds import Kind, kind_of
 from ..primitives.errors import WcompressError
 from ..resources.memory import Memory, for_comparing, for_running
 from ..runtime.model import LoadedModel
 from ..runtime.runner import inputs_of
+from ..system.digest import digest
 from ..system.memory import available_memory
 from ..system.terminal import size_text
 from .request import EvaluationRequest
 from .workload import Stage
 
+T = TypeVar("T")
+
 ORIGINAL, COMPRESSED = 0, 1
 NAMES = ("original model", "compressed model")
 NOT_RUN = "(not run)"  # in place of an answer
+
+
+def arrays_in(batches: Iterable[Feeds]) -> Iterator[NDArray[Any]]:
+    return (np.ascontiguousarray(value) for feeds in batches for value in feeds.values())
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Pair:
     models: tuple[LoadedModel, LoadedModel]
     request: EvaluationRequest
     notes: list[str] = field(default_factory=list)
+    remembered: dict[str, Any] | None = None  # the original's results, if other pairs have that original too
 
     @classmethod
     def matched(cls, before: LoadedModel, after: LoadedModel, request: EvaluationRequest) -> "Pair":
@@ -58,14 +71,23 @@ class Pair:
     def kind(self) -> Kind:
         return kind_of(self.original.parts, self.original.folder)
 
+    def once(self, side: int, step: str, given: Iterable[bytes | NDArray[Any]], run: Callable[[], T]) -> T:
+        """What one model makes of what it is `given` in this step. For several builds, the original runs once."""
+        if side != ORIGINAL or self.remembered is None:
+            return run()
+        if (key := digest([step.encode(), *given])) not in self.remembered:
+            self.remembered[key] = run()
+        result: T = self.remembered[key]
+        return result
+
     def check_memory(self) -> None:
         Memory.now(self.request.max_memory).check(for_comparing(self._weights[ORIGINAL], None))
 
     def runs_whole(self, side: int, otherwise: str) -> bool:
         """Whether there is memory for that. If there is not, a note says what happens `otherwise`."""
-        if (needed := self._needs[side]) <= self._room:
+        if (needed := self.needs[side]) <= self.room:
             return True
-        room = f"{size_text(self._room)} is {'allowed' if self._room == self.request.max_memory else 'free'}"
+        room = f"{size_text(self.room)} is {'allowed' if self.room == self.request.max_memory else 'free'}"
         self.notes.append(
             f"Running the {NAMES[side]} whole takes about {size_text(needed)}, and {room}, so {otherwise}."
         )
@@ -96,9 +118,9 @@ class Pair:
         return [GraphTarget(model.parts).weights for model in self.models]
 
     @cached_property
-    def _needs(self) -> list[float]:
+    def needs(self) -> list[float]:
         return list(map(for_running, self._weights))
 
     @cached_property
-    def _room(self) -> float:
+    def room(self) -> float:
         return min(available_memory(), self.request.max_memory or float("inf"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -13,12 +14,13 @@ from ..data.tokens import Ids
 from ..primitives.errors import WcompressError
 from ..runtime.feeds import token_feeds
 from ..runtime.language import Roles
+from ..runtime.model import LoadedModel
 from ..runtime.pictures import PictureReader, answer_to, feeds_after, pictures_of, reader_for, with_answer
 from ..runtime.runner import Runner
 from ..system.terminal import Advance, progress
 from .metrics import Divergence
 from .outputs import in_rounds
-from .pair import COMPRESSED, NAMES, NOT_RUN, ORIGINAL, Compared, Pair
+from .pair import COMPRESSED, NAMES, NOT_RUN, ORIGINAL, Compared, Pair, arrays_in
 from .sequences import Decoders, TokenSequence, scaled
 from .workload import FURTHER_TOKEN, FURTHER_TOKENS, Call, Stage
 
@@ -78,15 +80,29 @@ class _Comparison:
         loaded, device = self._pair.models[side], self._pair.request.device
         reader, prompts = reader_for(loaded, device), list[Feeds]()
         for picture in pictures:
-            prompts.append(reader.prompt(picture) if self.stages else self._prompt_and_stages(side, reader, picture))
+            seen = partial(
+                self._pair.once,
+                side,
+                "seen",
+                [ascii((picture.path, picture.text)).encode()],
+                partial(reader.prompt, picture),
+            )
+            prompts.append(seen() if self.stages else self._prompt_and_stages(side, reader, picture))
             advance(0.5 / len(pictures))
         if side in (self._writer, COMPRESSED):
-            language = Runner(loaded.parts[self._roles.decoder], device)
-            for prompt in prompts:
-                self.answers[side].append(answer_to(loaded, reader, language, prompt, _ANSWER_TOKENS))
-                advance(0.5 / len(pictures))
+            answer = partial(self._answers, loaded, reader, prompts, advance)
+            self.answers[side].extend(self._pair.once(side, "answers", arrays_in(prompts), answer))
         judged = self.answers[self._writer][-len(pictures) :]
         return [with_answer(reader, prompt, ids) for prompt, ids in zip(prompts, judged, strict=True)]
+
+    def _answers(
+        self, loaded: LoadedModel, reader: PictureReader, prompts: Sequence[Feeds], advance: Advance
+    ) -> list[Ids]:
+        language, answers = Runner(loaded.parts[self._roles.decoder], self._pair.request.device), []
+        for prompt in prompts:
+            answers.append(answer_to(loaded, reader, language, prompt, _ANSWER_TOKENS))
+            advance(0.5 / len(prompts))
+        return answers
 
     def _prompt_and_stages(self, side: int, reader: PictureReader, picture: Media) -> Feeds:
         parts, decoder, calls = self._pair.models[side].parts, self._roles.decoder, list[Call]()
@@ -98,5 +114,5 @@ class _Comparison:
             further += [(part, token_feeds(parts[part], token)) for part in self._roles.embedders.values()]
             further.append((decoder, feeds))
         first = Stage("first token after a picture", [*calls, (decoder, prompt)], decoder=decoder)
-        self.stages = [first, Stage(FURTHER_TOKEN, further, FURTHER_TOKENS)]
+        self.stages = [first, Stage(FURTHER_TOKEN, further, FURTHER_TOKENS, start=())]
         return prompt

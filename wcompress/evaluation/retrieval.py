@@ -47,7 +47,7 @@ def compare_embedders(pair: Pair, part: str, data: Data | None) -> Compared:
     texts += [pooling.prompts.get("query", "") + text for text in search.queries]
     limit, model = window_length(loaded, pair.request.tokens, pooling.max_tokens or _TOKENS), comparison.model
     results = comparison.run((text_feeds(loaded, model, limit, text) for text in texts), len(texts))
-    vectors = np.stack([[_vector(model, pooling, feeds, each) for each in outputs] for feeds, *outputs in results], 1)
+    vectors = np.stack([[vector_of(model, pooling, feeds, each) for each in outputs] for feeds, *outputs in results], 1)
     retrieval = _retrieval(_pooling_name(pair, model, pooling), vectors, len(search.passages))
     return comparison.result(search.source, retrieval=retrieval)
 
@@ -76,21 +76,21 @@ def _search_in(data: Data, samples: int | None) -> _Search:
     return _Search(found.source, list(passages), [query.question for query in found.queries])
 
 
-def _output_named(model: ov.Model, *names: str) -> int | None:
+def output_named(model: ov.Model, *names: str) -> int | None:
     return next((index for index, port in enumerate(model.outputs) if port.get_names() & set(names)), None)
 
 
-def _vector(model: ov.Model, pooling: Pooling, feeds: Feeds, outputs: Outputs) -> NDArray[np.float32]:
-    if (index := _output_named(model, _POOLED)) is not None:
+def vector_of(model: ov.Model, pooling: Pooling, feeds: Feeds, outputs: Outputs) -> NDArray[np.float32]:
+    if (index := output_named(model, _POOLED)) is not None:
         vector = np.asarray(outputs[index][0], np.float32)
     else:
-        states = outputs[_output_named(model, "last_hidden_state", "token_embeddings") or 0]
+        states = outputs[output_named(model, "last_hidden_state", "token_embeddings") or 0]
         vector = pooling(states, feeds.get("attention_mask", np.ones(states.shape[:2])))[0]
     return vector / max(float(np.linalg.norm(vector)), 1e-30)
 
 
 def _pooling_name(pair: Pair, model: ov.Model, pooling: Pooling) -> str:
-    if _output_named(model, _POOLED) is not None:
+    if output_named(model, _POOLED) is not None:
         return "the model's own pooling"
     name = f"{' and '.join(pooling.modes)} pooling"
     if not pooling.is_stated:
@@ -125,7 +125,7 @@ def compare_rerankers(pair: Pair, part: str, data: Data | None) -> Compared:
     limit = window_length(loaded, pair.request.tokens, _TOKENS)
     pairs = [(query.question, passage) for query in queries for passage in query.passages]
     results = comparison.run((text_feeds(loaded, comparison.model, limit, *each) for each in pairs), len(pairs))
-    index = _output_named(comparison.model, "logits") or 0
+    index = output_named(comparison.model, "logits") or 0
     scores = np.array([[outputs[index].flat[0] for outputs in both] for _, *both in results])
     by_query = np.split(scores, np.cumsum([len(query.passages) for query in queries])[:-1])
     correlation = np.mean([rank_correlation(*each.T) for each in by_query])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..data.media import Feeds
 from ..data.tokens import Ids
@@ -9,7 +10,7 @@ from ..primitives.errors import WcompressError
 from ..runtime.logits import Rows, SegmentedDecoder
 from ..system.terminal import Advance
 from .metrics import Divergence
-from .pair import COMPRESSED, ORIGINAL, Pair
+from .pair import COMPRESSED, ORIGINAL, Pair, arrays_in
 
 _ROUND_TOKENS, _ROUND_VALUES = 8192, 1 << 24  # whose states are held at once
 _HEADS_SHARE = 0.2  # of the work
@@ -27,6 +28,7 @@ class TokenSequence:
 
 class Decoders:
     def __init__(self, pair: Pair, part: str) -> None:
+        self._pair = pair
         self.each = [SegmentedDecoder(loaded.parts[part], pair.request.device) for loaded in pair.models]
         if (sizes := [decoder.vocabulary for decoder in self.each])[0] != sizes[1] and min(sizes) > 1:
             raise WcompressError(f"The models do not match: they know {sizes[0]:,} and {sizes[1]:,} tokens.")
@@ -58,5 +60,6 @@ class Decoders:
 
     def _states(self, side: int, sequences: Sequence[TokenSequence], advance: Advance) -> list[Rows]:
         batches = [sequence.feeds[side] for sequence in sequences]
-        states = self.each[side].states(batches, scaled(advance, (1 - _HEADS_SHARE) / 2))
+        run = partial(self.each[side].states, batches, scaled(advance, (1 - _HEADS_SHARE) / 2))
+        states = self._pair.once(side, "states", arrays_in(batches), run)
         return [own[0, -len(sequence.following) :] for own, sequence in zip(states, sequences, strict=True)]

@@ -41,10 +41,13 @@ def texts_for(
         rows = (row[:length] for item in islice(data.items, count) for row in _unpadded(loaded, roles, item))
         source, windows = data.name, [Answered(row, 1) for row in rows]
     elif questions := _questions(loaded, count, length):
-        source, windows = f"the original model's answers in {BUILT_IN_CHATS}", _answers(pair, roles, questions, length)
+        source = f"the original model's answers in {BUILT_IN_CHATS}"
+        windows = pair.once(ORIGINAL, source, (), lambda: _answers(pair, roles, questions, length))
     else:
         source = "text that the original model sampled"
-        windows = [Answered(row, 1) for row in _sampled(pair, roles, count, length)]
+        windows = pair.once(
+            ORIGINAL, source, (), lambda: [Answered(ids, 1) for ids in _sampled(pair, roles, count, length)]
+        )
     return source, windows, np.concatenate([window.ids for window in windows])[:context].copy()
 
 

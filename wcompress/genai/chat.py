@@ -52,6 +52,12 @@ class _Conversation:
         self._context: int | None = config.get("max_position_embeddings") or config.get("n_positions")
         self._results: list[dict[str, Any]] = []
         self._metrics: list[Any] = []
+        if request.system is not None:
+            if not self._tokenizer.chat_template:
+                raise WcompressError(
+                    f"{load.label} has no chat template, so it takes no `system`. Put that in the prompt."
+                )
+            self._history.append({"role": "system", "content": request.system})
 
     def answer(self, prompt: str, pictures: Sequence[ov.Tensor]) -> None:
         """A model with no chat template continues each prompt on its own."""

@@ -57,6 +57,7 @@ class RunRequest:
     max_new_tokens: int | None = None
     language: str | None = None
     turns: Iterable[str] | None = None  # what a user goes on to type, if there is one
+    system: str | None = None
 
     def of_kinds(self, kinds: Sequence[str], takes: str) -> Sequence[Given]:
         """All that was given. `takes` says what the model does with it."""

@@ -31,8 +31,9 @@ def run_folder(folder: Path, label: str, request: RunRequest) -> Outcome:
     kind = _checked_kind(load)
     if request.language is not None and kind != Kind.SPEECH:
         raise WcompressError(f"`language` is for a speech model, and the kind of {label} is {kind}.")
-    if request.max_new_tokens is not None and kind not in (Kind.CHAT, Kind.VISION_LANGUAGE):
-        raise WcompressError(f"`max_new_tokens` is for a model that answers, and the kind of {label} is {kind}.")
+    for name in ("max_new_tokens", "system"):
+        if getattr(request, name) is not None and kind not in (Kind.CHAT, Kind.VISION_LANGUAGE):
+            raise WcompressError(f"`{name}` is for a model that answers, and the kind of {label} is {kind}.")
     genai()
     work = _JOBS[kind](load, request)
     return Outcome(kind.value, request.device, load.seconds, peak_memory(), work)

@@ -26,3 +26,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]], class_: str =
     head = tag("thead", tag("tr", [tag("th", name) for name in header]))
     body = tag("tbody", [tag("tr", [tag("td", cell) for cell in row]) for row in rows])
     return tag("div", tag("table", head, body, class_=class_), class_="scroll")
+
+
+def section(title: str, *content: object) -> Markup:
+    return tag("section", tag("h2", title), *content)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
-from ..core.evaluation import Evaluation, findings, side_by_side
+from ..core.evaluation import Evaluation, evaluation_rows, findings
 from ..core.measures import Answer
 from ..core.plan import checkpoint_name, name_pattern
 from ..core.weight import WeightRecord
@@ -13,8 +13,9 @@ from ..primitives.errors import WcompressError
 from ..system.atomic import check_file_output, staged
 from ..system.terminal import size_text
 from .chart import curve_figure
+from .items import broken_items, requirement_list, side_by_side
 from .layers import layer_maps, short_names
-from .markup import Markup, table, tag
+from .markup import Markup, section, table, tag
 from .record import Record
 from .summary import summary_of
 
@@ -41,50 +42,57 @@ def _is_page(path: Path) -> bool:
 
 
 def write_page(path: Path, record: Record, force: bool = False) -> None:
+    write_html(path, _page(record), force)
+
+
+def write_html(path: Path, page: bytes, force: bool) -> None:
     with staged(path, lambda: check_page(path, force)) as draft:
-        draft.write_bytes(_page(record))
+        draft.write_bytes(page)
 
 
 def holds_page(path: Path, record: Record) -> bool:
     return path.is_file() and _is_page(path) and path.read_bytes() == _page(record)
 
 
-def _page(record: Record) -> bytes:
+def as_a_page(title: str, main: Markup) -> bytes:
     style = Markup(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
+    page = f"{_START}{_HEAD}{tag('title', title)}\n{tag('style', style)}\n{main}\n"
+    return page.encode(errors="replace")  # generated text may hold half of a surrogate pair
+
+
+def _page(record: Record) -> bytes:
     weights, names = record.report.weights, short_names(record.report.weights)
     main = tag(
         "main",
         tag("h1", record.model),
         summary_of(record),
         _beside_the_original(record.evaluation),
+        record.evaluation and broken_items({"compressed": record.evaluation}),
         _answers(record),
-        _section("Layers", tag("div", layer_maps(weights, names), class_="maps")),
+        section("Layers", tag("div", layer_maps(weights, names), class_="maps")),
         _worst(weights, names),
         _skipped(weights),
         _curve(record),
         _making(record),
     )
-    page = f"{_START}{_HEAD}{tag('title', f'{record.model}, compressed')}\n{tag('style', style)}\n{main}\n"
-    return page.encode(errors="replace")  # generated text may hold half of a surrogate pair
-
-
-def _section(title: str, *content: object) -> Markup:
-    return tag("section", tag("h2", title), *content)
+    return as_a_page(f"{record.model}, compressed", main)
 
 
 def _beside_the_original(evaluation: Evaluation | None) -> Markup | None:
     if evaluation is None:
         return None
-    figures = table(("", "original", "compressed", "ratio"), side_by_side(evaluation))
+    figures = table(("", "original", "compressed", "change"), evaluation_rows(evaluation))
     distances = tag("ul", [tag("li", line) for line in findings(evaluation)])
-    return _section("Beside the original", tag("div", figures, distances, class_="pair"))
+    return section(
+        "Beside the original", tag("div", figures, distances, class_="pair"), requirement_list(evaluation.requirements)
+    )
 
 
 def _worst(weights: Sequence[WeightRecord], names: Mapping[str, str]) -> Markup | None:
     worst = sorted((weight for weight in weights if weight.error), key=lambda weight: -(weight.error or 0))[:_WORST]
     rows = [(names[w.name], f"{w.error:.1%}", w.outcome, size_text(w.bytes_after), ", ".join(w.methods)) for w in worst]
     return (
-        _section("Worst layers", table(("weight", "error", "scheme", "size", "steps"), rows, "named")) if rows else None
+        section("Worst layers", table(("weight", "error", "scheme", "size", "steps"), rows, "named")) if rows else None
     )
 
 
@@ -102,7 +110,7 @@ def _skipped(weights: Sequence[WeightRecord]) -> Markup:
         for (_, pattern, outcome, note), group in sorted(alike.items(), key=lambda item: item[0][0])
     ]
     content = table(("weight", "became", "size", "why"), rows, "named") if rows else tag("p", "None.")
-    return _section("Skipped, or given another mode", content)
+    return section("Skipped, or given another mode", content)
 
 
 def _curve(record: Record) -> Markup | None:
@@ -113,7 +121,7 @@ def _curve(record: Record) -> Markup | None:
     note = f"Effort {record.curve.effort}, measured on {record.curve.data}."
     note += " This model's point is the verdict's, from other text." if kl is not None and not check else ""
     figure = curve_figure(record.curve, None if kl is None else (record.file_bytes, kl))
-    return _section("KL divergence against size", figure, tag("p", note, class_="note"))
+    return section("KL divergence against size", figure, tag("p", note, class_="note"))
 
 
 def _answers(record: Record) -> Markup | None:
@@ -124,15 +132,12 @@ def _answers(record: Record) -> Markup | None:
     blocks = list(map(_answer, record.answers[:_OPEN_ANSWERS]))
     rest = list(map(_answer, record.answers[_OPEN_ANSWERS:]))
     folded = tag("details", tag("summary", f"{len(rest)} more"), rest) if rest else None
-    return _section("Transcripts" if hears else "Answers", tag("p", note, class_="note"), blocks, folded)
+    return section("Transcripts" if hears else "Answers", tag("p", note, class_="note"), blocks, folded)
 
 
 def _answer(answer: Answer) -> list[Markup]:
     sides = (("reference", answer.reference), ("original", answer.original), ("compressed", answer.compressed))
-    texts = [
-        tag("div", tag("small", side), tag("p", text), class_="answer") for side, text in sides if text is not None
-    ]
-    return [tag("h3", answer.prompt, class_="prompt"), tag("div", texts, class_="pair")]
+    return [tag("h3", answer.prompt, class_="prompt"), side_by_side(sides)]
 
 
 def _making(record: Record) -> Markup:
@@ -145,4 +150,4 @@ def _making(record: Record) -> Markup:
         ("time", f"{report.seconds:.1f} s, {report.backend} backend on {report.device}"),
         ("versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
     ]
-    return _section("How it was made", tag("dl", [[tag("dt", name), tag("dd", value)] for name, value in rows]))
+    return section("How it was made", tag("dl", [[tag("dt", name), tag("dd", value)] for name, value in rows]))

@@ -1,6 +1,7 @@
 """The top of the page: the verdict and what it means, and a card each for size, accuracy, speed and memory."""
 
 from ..core.evaluation import Evaluation, rate_text, remarks
+from ..core.speed import Speedup
 from ..core.verdict import Verdict
 from ..system.terminal import size_text
 from .markup import Markup, tag
@@ -68,6 +69,13 @@ def _accuracy(record: Record) -> Markup:
 
 
 def _task_card(evaluation: Evaluation) -> Markup | None:
+    for score in evaluation.scores[:1]:
+        detail = f"the original's is {score.text(score.original)}; change {score.with_interval}"
+        return _card(
+            score.metric[0].upper() + score.metric[1:] if score.metric.islower() else score.metric,
+            score.text(score.compressed),
+            detail,
+        )
     if errors := evaluation.word_errors:
         own = errors.original_rate
         detail = "against the original's words" if own is None else f"the original's is {own:.1%}"
@@ -91,20 +99,28 @@ def _task_card(evaluation: Evaluation) -> Markup | None:
 
 
 def _speed(record: Record) -> Markup:
+    """A ratio is given only with its interval, and only if that shows a difference."""
     evaluation, made = record.evaluation, record.report.decomposition
     if made and made.speedup:  # timed for longer than an evaluation is
-        details = f"one inference {made.original_ms:.3g}{_TO}{made.decomposed_ms:.3g} ms"
-        return _card("Speed", f"{made.speedup:.2f}× as fast", details)
+        return _speed_card(made.speed, f"one inference {made.original_ms:.3g}{_TO}{made.decomposed_ms:.3g} ms")
     own, rate = evaluation and evaluation.compressed_performance, None
     if own and (count := own.tokens_per_second or own.items_per_second):
         rate = f"{rate_text(count)} {'tokens' if own.tokens_per_second else 'items'} a second"
-    if evaluation is None or not evaluation.latency:
+    if evaluation is None or (main := evaluation.main_latency) is None:
         if rate:
             return _card("Speed", rate, "the original was not timed")
         return _card("Speed", "not measured", "see below" if evaluation else _HOW_TO_MEASURE)
-    main = next((timing for timing in evaluation.latency if "further" in timing.what), evaluation.latency[0])
-    details = rate or f"{main.what} {main.original_ms:.3g}{_TO}{main.compressed_ms:.3g} ms"
-    return _card("Speed", f"{main.original_ms / max(main.compressed_ms, 1e-9):.2f}× as fast", details)
+    return _speed_card(main.speed, rate or f"{main.what} {main.original_ms:.3g}{_TO}{main.compressed_ms:.3g} ms")
+
+
+def _speed_card(speed: Speedup | None, details: str) -> Markup:
+    if speed is None:
+        return _card("Speed", "no ratio", f"{details}, timed with no interval")
+    return _card(
+        "Speed",
+        "within the noise" if speed.is_noise else f"{speed.ratio:.2f}× as fast",
+        f"{details}; 95% interval {speed.interval}",
+    )
 
 
 def _memory(evaluation: Evaluation) -> Markup:

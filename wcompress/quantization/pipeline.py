@@ -70,9 +70,11 @@ def _solved(job: Job) -> Solved:
 
 def _solved_within_budget(job: Job, validation: Validation) -> Solved:
     from .allocation.allocator import allocator_for
+    from .allocation.by_score import meet_drop
     from .allocation.meet import meet_budget
 
-    solved = meet_budget(allocator_for(job, validation), validation)
+    allocator = allocator_for(job, validation)
+    solved = meet_drop(allocator) if job.request.drop_of else meet_budget(allocator, validation)
     _warn(cautions(solved.outcome, job.draft, job.recipe.hardware))
     return solved
 

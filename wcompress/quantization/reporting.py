@@ -59,7 +59,7 @@ def _remedies(job: Job) -> Iterator[str]:
     if job.strategy.effort != "best":
         yield "effort"
     budget = job.recipe.budget
-    yield budget.kind if budget and budget.kind in ("max_kl", "fit_memory") else "size"
+    yield budget.kind if budget and budget.kind in ("max_kl", "max_drop", "fit_memory") else "size"
 
 
 def _on_fixes(job: Job, weights: Sequence[WeightRecord]) -> Iterator[str]:

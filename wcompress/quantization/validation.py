@@ -88,6 +88,8 @@ class Validation:
         budget = self._job.recipe.budget
         if budget and budget.kind == "fit_memory":
             return self.plans_cache_in_bytes
+        if budget and budget.kind == "max_drop":  # the model must stay as it was scored
+            return False
         max_kl = budget.limit if budget and budget.kind == "max_kl" else math.inf
         return cache_may_be_bytes(found.cache_kl, found.kl or 0, max_kl)
 

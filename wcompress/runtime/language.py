@@ -1,7 +1,7 @@
 """Causal, encoder-decoder and vision-language models behind one interface: tokens in, next-token logits out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,7 @@ class LanguageModel:
         self._stateful = bool(parts[roles.decoder].get_variables())
         self._context: Feeds = {}
         self._history: Ids | None = None
+        self._sources: Feeds = {}  # for the next step alone
 
     def _runner(self, part: str) -> Runner:
         if part not in self._runners:
@@ -88,7 +89,7 @@ class LanguageModel:
 
     def start(self, encoder_feeds: Feeds | None = None) -> None:
         """Begin new sequences. An `encoded_context` may stand in for the encoder's inputs."""
-        self._history = None
+        self._history, self._sources = None, {}
         if self._roles.decoder in self._runners:
             self._runners[self._roles.decoder].reset()
         if encoder_feeds is not None and _ENCODED in encoder_feeds:
@@ -98,7 +99,7 @@ class LanguageModel:
 
     def decoder_feeds(self, ids: Ids, past: int = 0) -> Feeds:
         decoder = self._parts[self._roles.decoder]
-        known = {token_input(decoder) or "input_ids": ids, **self._context}
+        known = {token_input(decoder) or "input_ids": ids, **self._context, **self._sources}
         for name, part in self._roles.embedders.items():
             known[name] = self._runner(part)(token_feeds(self._parts[part], ids))[0].copy()
         return completed(decoder, known, len(ids), ids.shape[1], past)
@@ -107,7 +108,14 @@ class LanguageModel:
         """The decoder's inputs for these further tokens, which count as read from then on."""
         past = 0 if self._history is None else self._history.shape[1]
         self._history = ids if self._history is None else np.concatenate([self._history, ids], 1)
-        return self.decoder_feeds(ids, past) if self._stateful else self.decoder_feeds(self._history)
+        feeds = self.decoder_feeds(ids, past) if self._stateful else self.decoder_feeds(self._history)
+        self._sources = {}
+        return feeds
+
+    def branch(self, sources: Sequence[int]) -> None:
+        """From here on there is a sequence for each of these earlier ones."""
+        assert self._history is not None
+        self._history, self._sources = self._history[list(sources)], {"beam_idx": np.array(sources)}
 
     def step(self, ids: Ids) -> Logits:
         """The logits after each of these further tokens, valid until the next step."""

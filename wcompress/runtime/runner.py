@@ -1,7 +1,7 @@
 """One compiled graph, fed by name."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def compiled_request(model: ov.Model, device: str = "CPU", exact: bool = True) -
     """With `exact`, it computes in f32 and the runtime quantizes nothing, so results reflect the weights alone."""
     model = materialized(model)
     with runtime_errors(f"compile the model for {device}"):
-        settings = exact_settings(device) if exact else _safe_defaults(device)
+        settings = exact_settings(device) if exact else safe_defaults(device)
         return core().compile_model(model, device, settings).create_infer_request()
 
 
@@ -67,7 +67,7 @@ def exact_settings(device: str) -> dict[str, Any]:
     return device_settings(device, _EXACT)
 
 
-def _safe_defaults(device: str) -> dict[str, Any]:
+def safe_defaults(device: str) -> dict[str, Any]:
     """With AMX, the CPU plugin's fused feed-forward block divides its work by half its threads, and dies with one."""
     return {"INFERENCE_PRECISION_HINT": "f32"} if device == "CPU" and thread_count(None) < 2 else {}
 
@@ -83,6 +83,13 @@ class Runner:
     def __init__(self, model: ov.Model, device: str = "CPU", exact: bool = True) -> None:
         self.model, self._inputs = model, list(inputs_of(model))
         self._request = compiled_request(model, checked_device(device), exact)
+
+    @property
+    def precision(self) -> str | None:
+        """That it computes in, if the device says."""
+        with suppress(RuntimeError):
+            return str(self._request.get_compiled_model().get_property("INFERENCE_PRECISION_HINT").get_type_name())
+        return None
 
     def reset(self) -> None:
         self._request.reset_state()

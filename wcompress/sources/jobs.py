@@ -22,17 +22,24 @@ class Outcome:
 
 def outcome_of(process: "subprocess.Popen[str]", label: str) -> Outcome:
     """Waits for the child. All else that it prints stays off the user's screen."""
-    last, failure, notes = "no message", None, []
     with activity(label) as show:
-        for line in filter(None, map(str.strip, process.stdout or ())):
-            last = line
-            if _FAILURE in line:
-                failure = line.partition(_FAILURE)[2]
-            elif _NOTE in line:
-                notes.append(line.partition(_NOTE)[2])
-            elif "%|" in line:  # a download's own bar, with its time left
-                show(line)
-        status = process.wait()
+        return outcome_in(process.stdout or (), process, show)
+
+
+def outcome_in(
+    lines: Iterable[str], process: "subprocess.Popen[str]", show: Callable[[str], object] = lambda line: None
+) -> Outcome:
+    """From all that the child has still to say."""
+    last, failure, notes = "no message", None, []
+    for line in filter(None, map(str.strip, lines)):
+        last = line
+        if _FAILURE in line:
+            failure = line.partition(_FAILURE)[2]
+        elif _NOTE in line:
+            notes.append(line.partition(_NOTE)[2])
+        elif "%|" in line:  # a download's own bar, with its time left
+            show(line)
+    status = process.wait()
     if end := sudden_end(status):
         failure = f"its process {end}"
     return Outcome((failure or last) if status else None, notes)

@@ -15,8 +15,8 @@ _WINDOWS_FAULTS = 0xC0000000  # a status from here up is the system's own
 
 
 @contextmanager
-def child_process(module: str, *arguments: str) -> Iterator["subprocess.Popen[str]"]:
-    """As `python -m module arguments`, with all that it prints in `stdout`.
+def child_process(module: str, *arguments: str, listens: bool = False) -> Iterator["subprocess.Popen[str]"]:
+    """As `python -m module arguments`, with all that it prints in `stdout`. One that `listens` has a `stdin`.
 
     Leaving the block stops the child, so read `stdout` to its end and call `wait` inside.
     """
@@ -31,7 +31,7 @@ def child_process(module: str, *arguments: str) -> Iterator["subprocess.Popen[st
             inherited = (lifeline,)
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(lifeline), module, *arguments],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if listens else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=inherited,

@@ -27,6 +27,12 @@ def core() -> ov.Core:
 
 
 @cache
+def hardware_of(device: str) -> str:
+    """The maker's name for it, or for all that a scheduler chooses among."""
+    chosen = core().available_devices if device.partition(":")[0] in SCHEDULERS else [device]
+    return ", ".join(str(core().get_property(found, "FULL_DEVICE_NAME")).strip() for found in chosen)
+
+
 def checked_device(device: str) -> str:
     """The device's name as OpenVINO spells it, or an error that lists the devices present."""
     device = device.strip().upper()

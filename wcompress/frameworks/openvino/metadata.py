@@ -26,13 +26,17 @@ def describe(
         editor.set_info(model, ["wcompress", key], value)
     if any(map(_has_three_bits, weights)):
         mark_order(editor, model)
-    if dq_group_size is not None:
-        editor.set_info(model, DQ_GROUP_SIZE, str(dq_group_size))
+    set_runtime_options(editor, model, dq_group_size)
     # The NPU plugin chooses its settings by the two entries that NNCF writes. A second pass keeps the first one's,
     # unless it takes bits from that one's weights.
     if not model.has_rt_info(_NNCF) or any(weight.was_compressed and weight.mode != KEEP for weight in weights):
         for key, part in zip(("mode", "group_size"), main_scheme(as_now_stored(weights)), strict=True):
             editor.set_info(model, [*_NNCF, key], str(part))
+
+
+def set_runtime_options(editor: Editor, model: ov.Model, dq_group_size: int | None) -> None:
+    if dq_group_size is not None:
+        editor.set_info(model, DQ_GROUP_SIZE, str(dq_group_size))
     if appended_to_the_cache(model) and precision_of(model) is None:  # until it is measured that less will do
         set_precision(editor, model, FLOAT)
 

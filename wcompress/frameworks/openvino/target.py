@@ -30,7 +30,7 @@ from ...system.text import read_config
 from . import emit
 from .decompress import decompressed
 from .discover import Anchor, discover
-from .metadata import describe, notes_on
+from .metadata import describe, notes_on, set_runtime_options
 from .runtime_check import check_runtime
 from .structure import Structure
 from .taps import taps_of
@@ -217,6 +217,8 @@ class GraphTarget:
         anchors = (anchor for model in twin.parts.values() for _, anchor in discover(model))
         twin._anchors = dict(zip(self.weights, anchors, strict=True))
         twin._rewrite(Editor(), solution)
+        for part in {weight.part for weight in solution.weights}:
+            set_runtime_options(Editor(), twin.parts[part], solution.dq_group_size)
         preview = GraphTarget(twin.parts)
         preview.store = solution.store
         return preview

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.evaluation import findings, side_by_side
+from ...core.evaluation import evaluation_rows, findings, on_the_timing
 from ...core.plan import as_now_stored, main_scheme
 from ...core.report import NO_EFFORT, Report
+from ...core.scores import leading
 from ...core.weight import KEEP
 from ...ir.kinds import Kind
 from ...ir.ownership import CARD, RECORD
@@ -117,10 +118,13 @@ def _cost(record: Record) -> Iterator[str]:
     if verdict:
         yield f"**{text(verdict.headline)}** {text(verdict.meaning)}"
     if evaluation:
-        yield table(("", "original", "this model", "ratio"), side_by_side(evaluation))
+        yield table(("", "original", "this model", "change"), evaluation_rows(evaluation))
         yield bullets(findings(evaluation))
         doubt = " Such made-up inputs are far from real ones." * evaluation.data_is_made_up
         yield text(f"This was measured on {evaluation.data}, on its maker's {evaluation.device}.{doubt}")
+        yield text(
+            " ".join(filter(None, [*(each.doubt() for each in leading(evaluation.scores)), on_the_timing(evaluation)]))
+        )
     elif quick and verdict:
         yield text(f"This is a quick measurement on {quick.basis}, which calibration did not see.")
     elif check:

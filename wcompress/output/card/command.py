@@ -20,11 +20,23 @@ _FILES = ("dataset", "eval_dataset", "plan", "adapter")
 _STEPS = ("awq", "scale_estimation", "gptq", "lora_correction")  # which can be switched off too
 _CHANGE_THE_MODEL = (
     *("mode", "weight_format", "group_size", "all_layers", "backup_mode", "for_device", "ratio", "rules", "ignore"),
-    *("target_size", "bits", "max_kl", "fit_memory", "context", "speedup", "max_error", "sensitivity_metric", "plan"),
+    *(
+        "target_size",
+        "bits",
+        "max_kl",
+        "max_drop",
+        "fit_memory",
+        "context",
+        "speedup",
+        "max_error",
+        "sensitivity_metric",
+        "plan",
+    ),
     *("effort", *_STEPS, "keep_activations", "dataset", "text_field", "subset_size", "samples", "tokens"),
     *("variant", "adapter", "task", "exporter", "isolated_export", "trust_remote_code", "advanced_parameters"),
     "disable_convert_tokenizer",
 )
+_CHANGE_THE_SCORE = ("eval_dataset", "answer_field", "match", "max_new_tokens", "tasks")
 _ONLY_IN_PYTHON = ("ignored_scope", "dq_group_size", "tokenizer", "quantization_config")
 
 
@@ -47,9 +59,11 @@ class Command:
         }
         if self.verb == "decompose":  # its ranks follow from that device's timings
             named["device"] = options.get("device")
-        if options.get("evaluate") or options.get("report"):
-            named |= {"evaluate": True, "eval_dataset": options.get("eval_dataset")}
+        if any(map(options.get, ("evaluate", "report", "require", "max_drop"))):
+            named |= {"evaluate": True} | {key: options.get(key) for key in _CHANGE_THE_SCORE}
         unsaid = [key for key in _ONLY_IN_PYTHON if options.get(key) is not None]
+        if options.get("system") is not None:  # its words are the user's own
+            named["system"] = "YOUR_SYSTEM_MESSAGE"
         for key, value in named.items():
             try:
                 words += _words(key, getattr(value, "value", value))
@@ -73,6 +87,11 @@ def _words(key: str, value: Any) -> Iterator[str]:
             )
     elif key == "for_device":
         yield from (flag, hardware_for(value).name)
+    elif key == "tasks":
+        names = (
+            name for each in ([value] if isinstance(value, str | PathLike) else value) for name in str(each).split(",")
+        )
+        yield from _with_value(flag, ",".join(Path(name).name for name in names))
     elif key == "ignore":
         yield from (word for pattern in value for word in _with_value(flag, pattern))
     elif key == "advanced_parameters" and isinstance(value, dict) and value.keys() == {"codebook"}:

@@ -19,6 +19,7 @@ from .space import SearchSpace
 SIZE_FLOOR = 0.99  # a result is at least this share of the size that was asked for
 SIZE_AIM = 0.999
 KL_FLOOR, KL_AIM = 0.85, 0.94
+_FIRST_SCORED_BITS = 5.0
 _MORE_ROOM = 0.016  # than the mode alone takes. With all that balancing may add, it stays under 2%.
 
 
@@ -38,6 +39,8 @@ class Allocator:
         assert budget is not None
         if budget.kind == "max_kl":
             return self.frontier.within_loss(KL_AIM * budget.limit)
+        if budget.kind == "max_drop":
+            return self.frontier.within_size(self.space.bytes_at(_FIRST_SCORED_BITS) - self.fixed_bytes)
         return self.frontier.within_size(SIZE_AIM * self.space.size_limit() - self.fixed_bytes)
 
     def choices_at(self, point: int) -> Choices:
@@ -53,7 +56,7 @@ def allocator_for(job: Job, validation: Validation) -> Allocator:
     space = SearchSpace(job, _sizing_for(job, validation))
     if job.strategy.measures_kl:
         validation.check_measures_kl()
-    else:
+    elif job.request.drop_of is None:
         space.size_limit()
     probes = {weight: Choice(probe_scheme(weight)) for fused in space.fused for weight in fused.candidates}
     job = with_rotation_tried(job, probes)

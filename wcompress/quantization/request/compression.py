@@ -1,5 +1,6 @@
 """All that the caller asks of a compression, checked as far as it can be without the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ...core.plan import Plan
 from ...core.plan_file import StoredPlan, read_plan
+from ...core.target import Target
 from ...data.request import DataRequest
 from ...primitives.errors import WcompressError
 from .method import MethodRequest
@@ -23,6 +25,7 @@ _DECIDED_BY_A_PLAN = (
     "target_size",
     "bits",
     "max_kl",
+    "max_drop",
     "fit_memory",
 )
 
@@ -35,6 +38,7 @@ class CompressionRequest:
     stored: StoredPlan | None = None
     sweeps: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # the arguments that were given and are plain values
+    drop_of: Callable[[Target], float] | None = None  # scores a candidate, for `max_drop`
 
     @property
     def allocates(self) -> bool:

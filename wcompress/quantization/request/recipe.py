@@ -39,6 +39,7 @@ class SchemeOptions(TypedDict, total=False):
 
 class PlanOptions(SchemeOptions, total=False):
     mode: str | None
+    max_drop: str | None
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Recipe:
         size = checked_group_size(options.get("group_size"), "group_size")
         check_usable(fmt, size)
         dq_size = options.get("dq_group_size")
-        budget = Budget.of(*map(options.get, ("target_size", "bits", "max_kl", "fit_memory", "context")))
+        budget = Budget.of(*map(options.get, ("target_size", "bits", "max_kl", "max_drop", "fit_memory", "context")))
         if budget is not None and options.get("ratio") not in (None, 1):
             raise WcompressError(
                 f"`{budget.kind}` decides how many weights get each width, so `ratio` cannot go with it."
