@@ -29,6 +29,14 @@ class Window:
         lower = self.auto_pad == "same_lower"
         return tuple(((total + lower) // 2, total - (total + lower) // 2) for total in totals)
 
+    def positions(self, shape: tuple[int, ...]) -> int:
+        """The rows of the output, for an input of that shape."""
+        if not self.kernel:
+            return math.prod(shape[:-1])
+        axes = zip(shape[2:], self.pads_for(shape[2:]), self.kernel, self.strides, self.dilations, strict=True)
+        sizes = ((size + sum(pad) - (length - 1) * gap - 1) // stride + 1 for size, pad, length, stride, gap in axes)
+        return shape[0] * math.prod(sizes)
+
     def rows(self, values: NDArray[Any]) -> Matrix:
         """A layer's input or output as `[positions, channels]`."""
         values = np.moveaxis(values, 1, -1) if self.kernel else values

@@ -12,6 +12,7 @@ from .api.decompose import plan_decomposition as plan_decomposition
 from .api.evaluate import compare as compare
 from .api.evaluate import evaluate as evaluate
 from .api.pack import pack as pack
+from .api.quantize import quantize as quantize
 from .api.writing import CheckpointResult as CheckpointResult
 from .archive.arrays import decode_array as decode_array
 from .archive.arrays import encode_array as encode_array
@@ -33,9 +34,12 @@ from .core.options import CompressionFormat as CompressionFormat
 from .core.options import Dataset as Dataset
 from .core.options import GroupSizeFallbackMode as GroupSizeFallbackMode
 from .core.options import IgnoredScope as IgnoredScope
+from .core.options import ModelType as ModelType
+from .core.options import QuantizationPreset as QuantizationPreset
 from .core.options import Rule as Rule
 from .core.options import SensitivityMetric as SensitivityMetric
 from .core.options import Subgraph as Subgraph
+from .core.options import TargetDevice as TargetDevice
 from .core.plan import Plan as Plan
 from .core.report import Curve as Curve
 from .core.report import Report as Report

@@ -3,11 +3,12 @@
 import openvino as ov
 import pytest
 
-from wcompress import compress_checkpoint, compress_weights
+from wcompress import compress_checkpoint, compress_weights, quantize
 from wcompress.runtime import npu
 
 from ..graphs import CORE, stack
 from ..sources.direct.configs import FAMILIES
+from ..static_graphs import feed_forward, pictures, residual_network, tokens
 from .deep import write_deep
 
 pytestmark = [
@@ -51,6 +52,11 @@ def test_a_result_passes_its_own_check_and_compiles_whole(tmp_path, monkeypatch,
 def test_a_head_of_few_classes_compiles():
     model = compress_weights(stack(vocabulary=3), for_device="npu", effort="fast")
     assert npu.compiler_failure(model) is None
+
+
+@pytest.mark.parametrize(("build", "data"), [(residual_network, pictures), (feed_forward, tokens)])
+def test_static_int8_compiles(build, data):
+    assert npu.compiler_failure(quantize(build(), data(8))) is None
 
 
 def test_what_the_compiler_refuses_is_named():

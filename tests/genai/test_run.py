@@ -66,6 +66,17 @@ def test_a_chat_model_answers_a_prompt_a_file_or_a_pipe_as_genai_does(cli, cli_j
         assert min(result["tokens_per_second"], result["peak_memory_bytes"] - 50e6) > 0
 
 
+def test_a_system_message_goes_before_the_prompt(cli, cli_json, exported):
+    history = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+    pipeline = openvino_genai.LLMPipeline(exported("qwen3"), "CPU")
+    expected = pipeline.generate(openvino_genai.ChatHistory(history), max_new_tokens=12).texts[0].strip()
+    told, plain = (
+        cli_json("run", exported("qwen3"), "Hello", "--max-new-tokens", 12, *flags)["results"][0]["answer"]
+        for flags in (["--system", "Be brief."], [])
+    )
+    assert plain != told == expected
+
+
 def test_a_conversation_on_a_terminal_remembers_its_turns(cli_json, exported, monkeypatch):
     typed = io.StringIO("One\nTwo\n\nNot read\n")
     typed.isatty = lambda: True

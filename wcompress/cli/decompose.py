@@ -19,7 +19,11 @@ def run(args: Namespace) -> Plan | CheckpointResult:
     request = DecompositionRequest.checked(**goals, dataset=args.dataset, samples=args.samples, device=args.device)
     _check_flags(args)
     rounding = judging = None
-    if args.mode is not None:
+    if args.quant_mode is not None:
+        if args.dataset is None:
+            raise WcompressError("--quant-mode needs a --dataset like the model's real input, to find its ranges on.")
+        rounding = parsed(args.mode, {"dataset": args.dataset, "quant_mode": args.quant_mode})
+    elif args.mode is not None:
         rounding = parsed(args.mode, {"dataset": None if format_of(args.mode, "--mode").is_int8 else args.dataset})
     if args.evaluate or args.report:
         data = DataRequest(args.eval_dataset or args.dataset, samples=args.samples)
@@ -32,8 +36,8 @@ def run(args: Namespace) -> Plan | CheckpointResult:
 
 def _check_flags(args: Namespace) -> None:
     if args.dry_run:
-        for flag in filter(vars(args).get, ("mode", "evaluate", "report")):
-            raise WcompressError(f"--dry-run writes no model, so --{flag} cannot go with it.")
+        for flag in filter(vars(args).get, ("mode", "quant_mode", "evaluate", "report")):
+            raise WcompressError(f"--dry-run writes no model, so `{flag}` cannot go with it.")
     elif args.output is None:
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run.")
     if args.eval_dataset and not (args.evaluate or args.report):

@@ -78,6 +78,11 @@ def _compress(parser: ArgumentParser) -> None:
         metavar="FORMAT",
         help="as in optimum-cli: int8, int4, nf4, mxfp4 or cb4, or fp16 or fp32 for a float model",
     )
+    what.add_argument(
+        "--quant-mode",
+        metavar="int8",
+        help="round the layers' inputs too, which makes encoders and image models faster",
+    )
     what.add_argument("--sym", action="store_true", help="make --weight-format symmetric")
     what.add_argument("--group-size", type=int, metavar="N", help="-1 for per channel (default: one that fits)")
     what.add_argument("--codebook", type=float, nargs="+", metavar="X", help="the entries, for --mode codebook")

@@ -6,6 +6,29 @@ from enum import StrEnum
 from typing import Any
 
 
+class QuantizationPreset(StrEnum):
+    """NNCF's, for `quantize`."""
+
+    PERFORMANCE = "performance"
+    MIXED = "mixed"
+
+
+class ModelType(StrEnum):
+    """NNCF's, for `quantize`."""
+
+    TRANSFORMER = "transformer"
+
+
+class TargetDevice(StrEnum):
+    """NNCF's, for `quantize`."""
+
+    ANY = "any"
+    CPU = "cpu"
+    CPU_SPR = "cpu_spr"
+    GPU = "gpu"
+    NPU = "npu"
+
+
 class BackupMode(StrEnum):
     """The mode for weights that do not get the main one, such as embeddings. `NONE` leaves them as they are."""
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..algorithms.activation_grid import ActivationGrid
 from ..algorithms.low_rank import Adapter
 from ..algorithms.stats import Matrix
 from ..primitives.formats import Format
@@ -14,6 +15,7 @@ from ..primitives.quantized import Quantized
 from ..system.slots import Slots
 from .weight import WeightInfo, runs_of_experts
 
+STATIC = "static"  # among the methods of a weight whose input is in 8 bits too
 CODES, SCALE, ZERO_POINT = "codes", "scale", "zero_point"
 
 
@@ -63,18 +65,32 @@ class WeightStore(Protocol):
     def discard(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class IntegerInput:
+    """Weights whose shared input is rounded to 8 bits as the model runs, so that they multiply in integers."""
+
+    grid: ActivationGrid
+    biases: dict[WeightInfo, Matrix]  # to add to each weight's output
+    outputs: dict[WeightInfo, tuple[Matrix, Matrix]]  # the range of each that is rounded too, before its bias
+
+
 @dataclass
 class Solution:
     weights: dict[WeightInfo, Quantized] = field(default_factory=dict)
     factors: dict[SharedInput, Matrix] = field(default_factory=dict)  # their columns were multiplied by these
     adapters: dict[WeightInfo, Adapter] = field(default_factory=dict)
     rotations: dict[ResidualStream, Matrix] = field(default_factory=dict)
+    integer_inputs: list[IntegerInput] = field(default_factory=list)
     methods: dict[WeightInfo, tuple[str, ...]] = field(default_factory=dict)  # the steps beyond min/max that were kept
     errors: dict[WeightInfo, float] = field(default_factory=dict)  # as `WeightRecord.error`
     verbatim: set[WeightInfo] = field(default_factory=set)  # they have the source's codes, which nothing may rescale
     store: WeightStore | None = None  # holds the weights, if they are not in memory
     alike_blocks: bool = False  # every block is to get the same nodes, whether it was balanced or not
     dq_group_size: int | None = None  # for the runtime's dynamic quantization of activations
+
+    @property
+    def in_integers(self) -> set[WeightInfo]:
+        return {weight for each in self.integer_inputs for weight in each.biases}
 
     def add(self, weight: WeightInfo, quantized: Quantized, error: float) -> None:
         self.weights[weight] = self.store.put(weight, quantized) if self.store else quantized

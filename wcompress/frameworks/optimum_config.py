@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.plan import as_now_stored, main_scheme
+from ..core.solution import STATIC
 from ..core.weight import KEEP, WeightRecord
 from ..primitives.formats import FORMATS
 
@@ -13,7 +14,7 @@ _DTYPES = ("int4", "int8", "mxfp4", "nf4", "cb4")
 def config_of(weights: Sequence[WeightRecord]) -> dict[str, Any] | None:
     """The fields of the config that describes these weights best. None if optimum has none for them."""
     changed = [weight for weight in as_now_stored(weights) if weight.mode != KEEP]
-    if not changed:
+    if not changed or any(STATIC in weight.methods for weight in changed):
         return None
     mode, group_size = main_scheme(changed)
     bits = FORMATS[mode].bits

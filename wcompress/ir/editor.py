@@ -28,6 +28,12 @@ class Editor:
         for port in ports:
             self.move(port, node.output(0))
 
+    def move_names(self, old: ov.Output, new: ov.Output) -> None:
+        names = old.get_names()
+        self.undoing.append(partial(old.get_tensor().set_names, names))
+        old.get_tensor().set_names(set())
+        new.get_tensor().set_names(names)
+
     def set_constant(self, port: ov.Input, values: NDArray[Any]) -> None:
         """For this input alone: equal gains are often one shared constant."""
         self.move_all(

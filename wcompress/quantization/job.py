@@ -36,6 +36,7 @@ class Job:
     calibration: Calibration
     resources: Resources
     started: float
+    static: list[WeightInfo]  # whose inputs may be rounded too
 
     @property
     def unrounded_weights(self) -> list[WeightInfo]:
@@ -49,6 +50,11 @@ def prepare(target: Target, request: CompressionRequest, resources: Resources) -
     started = time.perf_counter()
     recipe = request.recipe.for_target(target)
     draft = draft_choices(target, recipe, request.stored)
+    static: list[WeightInfo] = []
+    if recipe.is_static:
+        from .static_layers import with_static_layers  # it imports OpenVINO, which a Torch module does without
+
+        draft, static = with_static_layers(target, draft, recipe)
     free = {weight for weight in draft.free if request.allocates or not weight.is_compressed}
     weights = [weight for weight, choice in draft.choices.items() if choice.scheme or weight in free]
     rounded, engine = to_round(target, draft.choices), resources.engine
@@ -77,7 +83,9 @@ def prepare(target: Target, request: CompressionRequest, resources: Resources) -
     memory = estimates.Memory.now(resources.disk.max_memory).most if resources.disk else math.inf
     strategy = choose_strategy(replace(request, recipe=recipe), facts, memory)
     calibration = Calibration(target, strategy, facts.traits, data, request.data.tokenizer, resources)
-    return Job(target, request, recipe, draft, weights, groups, facts, strategy, calibration, resources, started)
+    return Job(
+        target, request, recipe, draft, weights, groups, facts, strategy, calibration, resources, started, static
+    )
 
 
 def to_round(target: Target, choices: Choices) -> dict[WeightInfo, Scheme]:

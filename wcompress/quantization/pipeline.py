@@ -24,7 +24,10 @@ def compress(job: Job, receive: Callable[[Report], object] = lambda report: None
     """If `receive` raises, the model is as it was."""
     validation = Validation(job)
     with validation.running_original():
-        solved = _solved_within_budget(job, validation) if job.recipe.budget else _solved(job)
+        if job.static:
+            solved = _solved_static(job, validation)
+        else:
+            solved = _solved_within_budget(job, validation) if job.recipe.budget else _solved(job)
     weights = records_of(solved)
     with job.target.emitting(solved.solution, weights, job.strategy.effort) as notes:
         measurement = validation.verdict(solved.solution.store, solved.check)
@@ -37,7 +40,7 @@ def compress(job: Job, receive: Callable[[Report], object] = lambda report: None
 
 def plan(job: Job) -> Plan:
     """Under a budget it rests on estimates, which `compress` checks and may then depart from."""
-    if job.recipe.budget:
+    if job.recipe.budget and not job.static:
         from .allocation.allocator import allocator_for
 
         allocator = allocator_for(job, Validation(job))
@@ -66,6 +69,14 @@ def _solved(job: Job) -> Solved:
     split = cautions_of_sets(solved.outcome, job.draft, job.recipe.hardware)  # by the weights' values
     _warn(message for message in split if message not in said)
     return replace(solved, notes=(*solved.notes, *notes))
+
+
+def _solved_static(job: Job, validation: Validation) -> Solved:
+    from .static.solve import with_static
+
+    if job.strategy.measures_kl:
+        validation.check_measures_kl()
+    return with_static(job, _solved(job), validation)
 
 
 def _solved_within_budget(job: Job, validation: Validation) -> Solved:

@@ -37,6 +37,11 @@ _CLASSIFIED_ITEMS, _CLASSIFIED_ROWS = 32, 64  # a class is one decision, where o
 # An 8-bit KV cache may add this KL divergence, or this share of what the weights cost if that is more.
 _MOST_CACHE_KL, _MOST_CACHE_SHARE = 0.002, 0.05
 
+_STATIC_WINDOWS, _STATIC_ITEMS = 64, 24
+# Static int8 leaves a layer's input in floats if it causes this share of the error, within this share of the products.
+LEAST_FLOAT_EFFECT, FLOAT_PRODUCTS = 0.03, {False: 0.01, True: 0.04}  # by whether the effort is `best`
+_SUSPECT_INPUT_ERROR = 0.08  # of one layer's output; below it, the backward pass would double the time for nothing
+
 OUTLIER = 500  # times a weight's typical value: beyond it, a layer's own error misleads
 ROTATION_ROOM = 0.015  # the share of the compressed weights' size that the rotation's matrix may add
 # Times the error without rotation. The trial sees one layer at a time and no error correction, and so overrates the
@@ -60,6 +65,7 @@ _NO_GPTQ = "GPTQ is left out"
 class Strategy:
     effort: str
     method: Method
+    static: Method | None = None  # for the layers whose inputs are rounded too
     adapts: bool = False  # no switch has fixed the steps, so those that prove no gain go without a warning
     always_proves: bool = False  # the result must beat min/max on the model's output, whatever its steps
     rotated_parts: tuple[str, ...] = ()  # once rotation has been tried
@@ -94,6 +100,11 @@ class Strategy:
                 yield attempt, name
                 attempt = replace(attempt, method=method, rotated_parts=())
 
+    def rates_inputs(self, worst_error: float, has_budget: bool) -> bool:
+        """Whether a backward pass is to find the layers whose inputs should stay in floats."""
+        assert self.static is not None
+        return self.static.gradients and (has_budget or not self.static.is_brief or worst_error > _SUSPECT_INPUT_ERROR)
+
     def checks_output(self, has_outlier: bool) -> bool:
         """The check is cheap beside the whole of GPTQ, and not beside the other steps."""
         return has_outlier or self.method.is_thorough or self.always_proves
@@ -124,6 +135,7 @@ def is_coarse(schemes: Schemes) -> bool:
 def effort_for(request: CompressionRequest, rounds_below_8_bits: bool) -> str:
     """Min/max is the default only for int8 with nothing else asked."""
     is_careful = rounds_below_8_bits or request.sweeps or request.recipe.budget or request.data.dataset is not None
+    is_careful = is_careful or request.recipe.is_static
     return request.method.effort or ("balanced" if is_careful or any(request.method.switches) else "fast")
 
 
@@ -131,14 +143,16 @@ def may_run_model(request: CompressionRequest, rounds_below_8_bits: bool) -> boo
     """If not, the strategy needs no facts beyond the weights'."""
     is_plain = request.method.steps(effort_for(request, rounds_below_8_bits)).is_plain
     has_use_for_data = request.data.dataset is not None or request.recipe.metric in _MEASURED_METRICS
-    return not is_plain or request.measures_kl or (request.allocates and has_use_for_data)
+    return not is_plain or request.recipe.is_static or request.measures_kl or (request.allocates and has_use_for_data)
 
 
 def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = math.inf) -> Strategy:
     """`memory` is what the run may ever use. What is free now must not decide the result."""
     effort = effort_for(request, facts.rounds_below_8_bits)
     adapts = effort == "balanced" and all(each is None for each in request.method.switches)
-    method, notes = _method(request, facts, effort, adapts, memory)
+    static = _static_method(request, facts, effort, memory) if request.recipe.is_static else None
+    is_all_static = static and not (facts.rounds_below_8_bits and facts.traits.has_encoder)
+    method, notes = (Method(), []) if is_all_static else _method(request, facts, effort, adapts, memory)
     runs_model = may_run_model(request, facts.rounds_below_8_bits)
     allocation = _allocation(request, facts, method, adapts)
     goes_backward = bool(allocation) and runs_model and facts.is_graph and request.recipe.metric is None
@@ -149,6 +163,8 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
             f"No gradients are used. The backward pass needs about {size_text(facts.backward_bytes)} of memory."
         )
     calibration = _calibration_size(request, facts, method, effort, adapts)
+    if static and is_all_static:
+        calibration = _static_size(request, facts, static)
     unmixed = replace(calibration, mixes=False)
     if facts.sampling_bytes > memory and samples_text(facts, calibration) and not samples_text(facts, unmixed):
         calibration = unmixed
@@ -158,10 +174,11 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
     unmeasured = _why_unmeasured(request, facts, effort, holds_out)
     if facts.accelerator and (left := _left_to_the_cpu(facts, method, calibration, is_measured=not unmeasured)):
         notes.append(f"This work is done on the CPU, and not on {facts.accelerator}: {', '.join(left)}.")
-    is_slow = method.is_thorough or request.measures_kl or samples_text(facts, calibration)
+    is_slow = method.is_thorough or static is not None or request.measures_kl or samples_text(facts, calibration)
     return Strategy(
         effort="fast" if NO_DATA in notes else effort,
         method=method,
+        static=static,
         adapts=adapts,
         always_proves=adapts and (facts.values <= _MOST_PROVEN_VALUES or not facts.traits.is_decoder),
         allocation=allocation,
@@ -171,7 +188,10 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
         holds_out=holds_out,
         keeps_stats=request.allocates and facts.inputs <= _MOST_KEPT_INPUTS,
         overlaps=facts.is_graph and not (is_slow or unmeasured),  # a module's hooks would get in its way
-        is_long=method.gptq or request.allocates or (facts.values > _LONG_RUN_VALUES and not method.is_plain),
+        is_long=method.gptq
+        or static is not None
+        or request.allocates
+        or (facts.values > _LONG_RUN_VALUES and not method.is_plain),
         calibration=calibration,
         verdict=_verdict_size(facts, method, holds_out),
         unmeasured=unmeasured,
@@ -203,6 +223,22 @@ def _method(
     if facts.items < 2 and not facts.traits.reads_text:
         return method, [f"{_NO_GPTQ}, since it takes a second item to prove its gain on."]
     return with_gptq, []
+
+
+def _static_method(request: CompressionRequest, facts: Facts, effort: str, memory: float) -> Method:
+    """Even `fast` balances, since without that a transformer's loud channels leave the others a level or two."""
+    is_careful = effort != "fast"
+    usual = (True, is_careful, is_careful)
+    balance, search, gptq = (
+        own if given is None else given for given, own in zip(request.method.switches, usual, strict=False)
+    )
+    gradients = (is_careful or request.recipe.budget is not None) and facts.backward_bytes <= memory
+    return Method(search=search, balance=balance, gptq=gptq, gradients=gradients, is_brief=effort != "best")
+
+
+def _static_size(request: CompressionRequest, facts: Facts, static: Method) -> DataSize:
+    usual = (_STATIC_WINDOWS if facts.data in (None, "text") else _STATIC_ITEMS) * (1 if static.is_brief else 4)
+    return DataSize(samples=request.data.samples or usual, tokens=request.data.tokens)
 
 
 def _calibration_size(request: CompressionRequest, facts: Facts, method: Method, effort: str, adapts: bool) -> DataSize:
@@ -251,13 +287,13 @@ def _holds_out(request: CompressionRequest, facts: Facts, method: Method) -> boo
     if facts.data is None or request.measures_kl:
         return facts.data is not None
     needs_proof = method.gptq and not facts.traits.reads_text
-    return not method.is_plain and facts.items >= (2 if needs_proof else HELD_OUT_EVERY)
+    return (request.recipe.is_static or not method.is_plain) and facts.items >= (2 if needs_proof else HELD_OUT_EVERY)
 
 
 def _why_unmeasured(request: CompressionRequest, facts: Facts, effort: str, holds_out: bool) -> str | None:
     if request.measures_kl:
         return None
-    if request.method.steps(effort).is_plain:
+    if request.method.steps(effort).is_plain and not request.recipe.is_static:
         return "min/max rounding does not run the model"
     if not (holds_out or facts.traits.reads_text):
         return (

@@ -60,12 +60,14 @@ def _result_of(shape_of: ov.Node) -> NDArray[Any]:
 
 
 def decompression(
-    anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None, keep: Keeper | None
+    anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None, keep: Keeper | None, in_integers: bool = False
 ) -> list[Rewiring]:
     """New nodes for one weight, and the inputs that must be moved to them. The graph is not yet changed.
 
     If the codes were written straight into `buffer`, the model keeps that. `keep` puts the large constants on disk.
+    The runtime multiplies `in_integers` only by a weight that is scaled in its layer's own type.
     """
+    wide = type_name(anchor.uses[0].feed) if in_integers else "f16"
     name, fmt, layout = anchor.constant.get_friendly_name(), quantized.format, quantized.layout
 
     def named(node: ov.Node, suffix: str) -> ov.Output:
@@ -99,7 +101,7 @@ def decompression(
             _create("Gather", [table, converted(weight, "u8", "/convert"), axis], {"batch_dims": 0}), "/gather"
         )
     else:
-        weight = converted(weight, "f16", "/convert")
+        weight = converted(weight, wide, "/convert")
     if fmt.offset or quantized.zero_point is not None:
         zero_point = (
             _stored("i8", (), np.array(fmt.offset, np.int8))
@@ -116,7 +118,7 @@ def decompression(
             named(_stored("f32", (), np.array(unit, np.float32)), "/unit"),
         ]
         scale = named(_create("Multiply", factors, {"auto_broadcast": "NUMPY"}), "/scale/multiply")
-    scale = converted(scale, "f16", "/scale/convert")
+    scale = converted(scale, wide, "/scale/convert")
     weight = named(_create("Multiply", [weight, scale], {"auto_broadcast": "NUMPY"}), "/multiply")
     if layout.group_size:
         shape = named(Constant(np.array(layout.shape, np.int64), shared_memory=False), "/shape")

@@ -30,8 +30,10 @@ from ...system.text import read_config
 from . import emit
 from .decompress import decompressed
 from .discover import Anchor, discover
+from .fake_quantize import round_input
 from .metadata import describe, notes_on, set_runtime_options
 from .runtime_check import check_runtime
+from .sites import Site, sites_of
 from .structure import Structure
 from .taps import taps_of
 from .transforms import ROTATION_BACK, Transform, add_transforms, guard_against_other_adapters
@@ -198,6 +200,9 @@ class GraphTarget:
         # GenAI gives a draft the head's input and the head, and the draft knows of no balancing.
         return Structure(self.parts[part], self._anchors_in(part, weights), shares_head=DRAFT_PART in self.parts)
 
+    def sites(self, part: str, weights: Collection[WeightInfo]) -> list[Site]:
+        return sites_of(self.parts[part], {weight: own.uses for weight, own in self._anchors_in(part, weights).items()})
+
     def _anchors_in(self, part: str, weights: Collection[WeightInfo]) -> dict[WeightInfo, Anchor]:
         return {weight: anchor for weight, anchor in self._anchors.items() if weight.part == part and weight in weights}
 
@@ -229,10 +234,14 @@ class GraphTarget:
         parts = self.parts if solution.factors or solution.rotations or solution.adapters else ()
         rounded = solution.weights.keys() - solution.verbatim
         transforms = {part: self.structure(part, rounded).rewrite(editor, solution) for part in parts}
+        in_integers = solution.in_integers
+        by_weight = {weight: each for each in solution.integer_inputs for weight in each.biases}
+        for site in (site for part in self.parts for site in self.sites(part, in_integers)) if in_integers else ():
+            round_input(editor, site, by_weight[next(iter(site.uses))])
         for weight, quantized in solution.weights.items():
             keep = partial(solution.store.stored, weight) if solution.store else None
             for port, source in emit.decompression(
-                self._anchors[weight], quantized, self._codes.pop(weight, None), keep
+                self._anchors[weight], quantized, self._codes.pop(weight, None), keep, weight in in_integers
             ):
                 editor.move(port, source)
             if solution.store is not None:

@@ -19,7 +19,18 @@ _FLAGS = {"subset_size": "--samples", "for_device": "--for"}
 _FILES = ("dataset", "eval_dataset", "plan", "adapter")
 _STEPS = ("awq", "scale_estimation", "gptq", "lora_correction")  # which can be switched off too
 _CHANGE_THE_MODEL = (
-    *("mode", "weight_format", "group_size", "all_layers", "backup_mode", "for_device", "ratio", "rules", "ignore"),
+    *(
+        "mode",
+        "weight_format",
+        "quant_mode",
+        "group_size",
+        "all_layers",
+        "backup_mode",
+        "for_device",
+        "ratio",
+        "rules",
+        "ignore",
+    ),
     *(
         "target_size",
         "bits",

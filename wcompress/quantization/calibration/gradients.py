@@ -65,7 +65,7 @@ class Gradients:
         self._batches = [inputs.batches[part][index] for index in chosen]
         self._noise = _Noise(parts[judged], [inputs.batches[judged][index] for index in chosen], inputs.in_kl)
 
-    def _found(self, copy: Copy, probes: Sequence[Probe]) -> Iterator[Found]:
+    def found(self, copy: Copy, probes: Sequence[Probe]) -> Iterator[Found]:
         backward = Backward(copy.model, [copy.first_output()], probes, self._device)
         # Its products are small, and its idle threads would spin on the runtime's cores.
         with progress("Finding gradients", 1) as advance, one_blas_thread(), np.errstate(all="ignore"):
@@ -86,7 +86,7 @@ class Gradients:
         readings = {weight: [_reading(weight, use) for use in copy.uses(weight)] for weight in errors}
         known = [(weight, each) for weight, own in readings.items() if all(own) for each in filter(None, own)]
         totals: dict[WeightInfo, float] = defaultdict(float)
-        for found in self._found(copy, [probe for _, (probe, _) in known]) if known else ():
+        for found in self.found(copy, [probe for _, (probe, _) in known]) if known else ():
             weight, (_, cost) = known[found.probe]
             assert found.beside is not None
             totals[weight] += cost(errors[weight], found.gradient, found.beside)
@@ -99,7 +99,7 @@ class Gradients:
         # A head's would be large, and its gradients are the noise itself.
         probed = [each for each in probed if each[1].role not in OUTER_ROLES]
         moments, unfinished = Moments(self._spill), dict[WeightInfo, OutputMoment]()
-        for found in self._found(copy, [Probe(use.consumer.output(0)) for _, _, use in probed]) if probed else ():
+        for found in self.found(copy, [Probe(use.consumer.output(0)) for _, _, use in probed]) if probed else ():
             group, weight, use = probed[found.probe]
             gradient = _by_token(found.gradient, use)
             rows = gradient.reshape(-1, gradient.shape[-1])

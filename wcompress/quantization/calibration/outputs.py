@@ -19,7 +19,7 @@ from ...runtime.head import split_at_head
 from ...runtime.language import LanguageModel, language_roles
 from ...runtime.logits import through_head
 from ...runtime.model import LoadedModel
-from ...runtime.stepwise import outputs_for_few_tokens
+from ...runtime.stepwise import outputs_for_few_tokens, outputs_in_segments
 from ...system.terminal import Advance
 from ..sizes import DataSize
 from .observer import Inputs, Outputs
@@ -71,7 +71,11 @@ def outputs_of(target: GraphTarget, inputs: Inputs, after_step: Advance, *, trie
     if kinds.gives_logits(model) and language_roles(target.parts) is not None:
         tries_cache = tries_cache and kv_cache.has_a_choice(model) and takes_any(model, 0)
         return _predictions(model, batches, inputs.answers, after_step, tries_cache)
-    outputs = [own[0] for own in outputs_for_few_tokens(model, batches, after_step)]
+    # Convolutions differ from block to block, and integer layers must be run as the runtime fuses them.
+    is_fused = any(node.get_type_name() in ("Convolution", "FakeQuantize") for node in model.get_ops())
+    outputs = [
+        own[0] for own in (outputs_in_segments if is_fused else outputs_for_few_tokens)(model, batches, after_step)
+    ]
     masks = [feeds.get("attention_mask") for feeds in batches]
     return Outputs.of(outputs, masks, kinds.classes_in(model, model.output(0)))
 

@@ -40,6 +40,11 @@ class CompressionRequest:
     settings: dict[str, Any] = field(default_factory=dict)  # the arguments that were given and are plain values
     drop_of: Callable[[Target], float] | None = None  # scores a candidate, for `max_drop`
 
+    def __post_init__(self) -> None:
+        unfit = {"sweep": self.sweeps, "keep_activations": self.method.keep_activations}
+        for name in filter(unfit.get, unfit if self.recipe.is_static else ()):
+            raise WcompressError(f"`quant_mode` rounds the layers' inputs to 8 bits, so `{name}` cannot go with it.")
+
     @property
     def allocates(self) -> bool:
         return self.sweeps or self.recipe.allocates
@@ -50,7 +55,7 @@ class CompressionRequest:
 
     @property
     def uses_data(self) -> bool:
-        return self.allocates or not self.method.is_min_max
+        return self.allocates or self.recipe.is_static or not self.method.is_min_max
 
 
 def stored_plan(plan: PlanSource, options: PlanOptions, sweeps: bool) -> StoredPlan | None:

@@ -11,7 +11,7 @@ from ...core.hardware import Hardware, hardware_for
 from ...core.options import BackupMode, CompressionFormat, GroupSizeFallbackMode, IgnoredScope, Rule, SensitivityMetric
 from ...core.scope import checked_scope
 from ...core.target import Target
-from ...primitives.errors import WcompressError, member_of, plain_name, switch, whole_number
+from ...primitives.errors import WcompressError, member_of, one_of, plain_name, switch, whole_number
 from ...primitives.formats import FORMATS, Format, format_of
 from ...primitives.tables import levels_of
 from .advanced import checked_advanced, formats_with_codebooks, inner_field, not_built
@@ -35,6 +35,7 @@ class SchemeOptions(TypedDict, total=False):
     fit_memory: str | int | None
     context: int | None
     dq_group_size: int | None
+    quant_mode: str | None
 
 
 class PlanOptions(SchemeOptions, total=False):
@@ -60,13 +61,15 @@ class Recipe:
     least_group_size: int
     adapter_rank: int
     dq_group_size: int | None
+    is_static: bool = False  # layers' inputs are rounded to 8 bits too
 
     @classmethod
     def checked(cls, options: PlanOptions) -> "Recipe":
         hardware, mode = hardware_for(options.get("for_device")), options.get("mode")
         advanced, metric = checked_advanced(options.get("advanced_parameters")), options.get("sensitivity_metric")
         formats = formats_with_codebooks(advanced)
-        fmt = formats[format_of(hardware.default_mode if mode is None else mode).name]
+        is_static = _checked_quant_mode(options)
+        fmt = formats[format_of(("int8_sym" if is_static else hardware.default_mode) if mode is None else mode).name]
         size = checked_group_size(options.get("group_size"), "group_size")
         check_usable(fmt, size)
         dq_size = options.get("dq_group_size")
@@ -92,6 +95,7 @@ class Recipe:
             least_group_size=whole_number(advanced.min_adjusted_group_size, "min_adjusted_group_size"),
             adapter_rank=whole_number(inner_field(advanced, "lora_correction_params", "adapter_rank"), "adapter_rank"),
             dq_group_size=None if dq_size is None else whole_number(dq_size, "dq_group_size", least=0),
+            is_static=is_static,
         )
 
     def for_target(self, target: Target) -> "Recipe":
@@ -106,7 +110,17 @@ class Recipe:
 
     @property
     def allocates(self) -> bool:
-        return self.budget is not None or 0 < self.ratio < 1
+        return not self.is_static and (self.budget is not None or 0 < self.ratio < 1)
+
+
+def _checked_quant_mode(options: PlanOptions) -> bool:
+    if options.get("quant_mode") is None:
+        return False
+    one_of(options["quant_mode"], ["int8"], "`quant_mode`")
+    for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
+        if options.get(name) is not None:
+            raise WcompressError(f"`quant_mode` gives the layers 8 bits, so `{name}` cannot go with it.")
+    return True
 
 
 def check_usable(fmt: Format, group_size: int | None) -> None:

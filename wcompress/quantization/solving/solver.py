@@ -63,18 +63,27 @@ class Solver:
         resources.check_room(schemes, sum(weight.stored_bytes for weight in choices if weight not in schemes))
         dq_group_size = check_runtime(job, choices)
         kept: Choices = {}
-        if refines:  # bad values are found before the model is calibrated
+        if refines or job.static:  # bad values are found before the model is calibrated
             schemes, kept = solve(target, schemes, resources, None)
+        static = set(job.static)
         solution, notes = Solution(store=(store := resources.store(schemes))), list[str]()
-        if refines and (rounded := {weight: schemes[weight] for weight in to_round(target, choices | kept)}):
+        if refines and (
+            rounded := {weight: schemes[weight] for weight in to_round(target, choices | kept) if weight not in static}
+        ):
             from .refine import refined
 
             solution, notes = refined(job, rounded, store, self._peaks)
-        rest = {weight: scheme for weight, scheme in schemes.items() if weight not in solution.weights}
+        rest = {
+            weight: scheme
+            for weight, scheme in schemes.items()
+            if weight not in solution.weights and weight not in static
+        }
         kept |= solve(target, rest, resources, solution)[1]
         solution = replace(
             solution,
-            weights={weight: solution.weights[weight] for weight in schemes if weight not in kept},
+            weights={
+                weight: solution.weights[weight] for weight in schemes if weight not in kept and weight not in static
+            },
             alike_blocks=job.recipe.hardware.repeats_blocks,
             dq_group_size=dq_group_size,
         )

@@ -1,0 +1,45 @@
+"""The weights whose inputs `quant_mode` rounds too."""
+
+from dataclasses import replace
+
+from ..algorithms.integer_weights import FORMAT
+from ..core.target import Target
+from ..core.weight import Choice, WeightInfo
+from ..frameworks.openvino.target import LANGUAGE_PART, GraphTarget
+from ..primitives.errors import WcompressError
+from ..primitives.formats import Scheme
+from ..runtime.language import language_roles
+from .planner import Draft
+from .request.recipe import Recipe
+
+
+def with_static_layers(target: Target, draft: Draft, recipe: Recipe) -> tuple[Draft, list[WeightInfo]]:
+    """They become int8, unless a rule or a plan says otherwise. The mode is for a decoder beside them."""
+    if not isinstance(target, GraphTarget):
+        raise WcompressError(
+            "`quant_mode` is for OpenVINO models. Convert the module with openvino.convert_model first."
+        )
+    roles, scheme = language_roles(target.parts), Scheme(FORMAT)
+    if roles is not None and roles.encoder is None:
+        what = (
+            "a vision-language model"
+            if LANGUAGE_PART in target.parts
+            else "a decoder, whose speed its weights' size decides"
+        )
+        raise WcompressError(f"`quant_mode` is for encoders and image models, and this is {what}. Use `mode` alone.")
+    if roles is None and not recipe.format.is_int8:
+        raise WcompressError(
+            f"With `quant_mode`, every layer of this model is int8, so it cannot be {recipe.format.name}."
+        )
+    if roles is None and len(target.parts) > 1:
+        raise WcompressError("`quant_mode` is for one graph, or an encoder with its decoder. Give one of the parts.")
+    part, free = roles.encoder if roles and roles.encoder else next(iter(target.parts)), set(draft.free)
+    open_ones = {each for each, own in draft.choices.items() if own.scheme and (each in free or own.scheme == scheme)}
+    static = [weight for site in target.sites(part, open_ones) for weight in site.uses]
+    if not static:
+        raise WcompressError(
+            "`quant_mode` finds no product or convolution with float weights of its own. If the model is quantized "
+            "already, give the float one."
+        )
+    choices = draft.choices | dict.fromkeys(static, Choice(scheme))
+    return replace(draft, choices=choices, free=[each for each in draft.free if each not in set(static)]), static
