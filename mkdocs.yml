@@ -69,6 +69,7 @@ nav:
       - Tokenizers: tokenizers.md
       - Outputs: outputs.md
       - Formats: formats.md
+      - Static int8: static.md
       - Effort and calibration: effort.md
       - Methods: methods.md
       - The backward pass: backward.md

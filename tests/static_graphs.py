@@ -23,7 +23,7 @@ def residual_network():
     y = opset.relu(opset.add(convolution(opset.relu(convolution(y, "a", (32, 32, 3, 3))), "b", (32, 32, 1, 1)), y))
     branch = convolution(opset.relu(convolution(y, "c", (64, 32, 3, 3), 2)), "d", (64, 64, 1, 1))
     y = opset.relu(opset.add(branch, convolution(y, "projection", (64, 32, 1, 1), 2)))
-    y = opset.reduce_mean(opset.swish(convolution(y, "depthwise", (64, 1, 1, 3, 3))), [2, 3])
+    y = opset.reduce_mean(opset.relu(convolution(y, "depthwise", (64, 1, 1, 3, 3))), [2, 3])
     logits = opset.matmul(y, weight(gaussian(16, 64) / 8, "head"), False, True, name="head/layer")
     logits.output(0).set_names({"logits"})
     return ov.Model([logits], [x])

@@ -238,8 +238,19 @@ def remarks(evaluation: Evaluation) -> list[str]:
     left_out = [f"Not compared: {reason}" for reason in evaluation.not_compared]
     doubt = ["Made-up inputs are far from real ones. A dataset gives figures to rely on."] * evaluation.data_is_made_up
     doubt += filter(None, (score.doubt() for score in leading(evaluation.scores)))
+    doubt += filter(None, [_if_no_faster(evaluation)])
     basis = f"Measured on {evaluation.data}, on {evaluation.device}."
     return [*left_out, *evaluation.notes, *doubt, basis, *filter(None, [on_the_timing(evaluation)])]
+
+
+def _if_no_faster(evaluation: Evaluation) -> str | None:
+    main = evaluation.main_latency
+    if main is None or main.speed is None or main.speed.shown > 1:
+        return None
+    helps = "Symmetric 4-bit weights are the fastest for writing tokens (--mode int4_sym --all-layers)."
+    if evaluation.predictions is None:
+        helps = "Small weights alone speed up little here. Static int8 is made for that (--quant-mode int8)."
+    return f"On this machine it is {'no faster' if main.speed.is_noise else 'slower'} than the original. {helps}"
 
 
 def on_the_timing(evaluation: Evaluation) -> str | None:

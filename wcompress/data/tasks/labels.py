@@ -33,10 +33,11 @@ def task_of_labels(rows: Rows, classes: Mapping[int, str]) -> list[Task]:
         cause = (
             f"has the label {labels[row.number]!r:.40}, and the model's classes are {listed}, or 0 to {max(classes)}"
         )
-        if 2 * len(strange) <= len(labels) and not rows.have([FOLDER]):
-            row.refuse(cause)
-        warn(f"{row.place} {cause}.")  # a note would be published with the model
-        rows.notes.append(f"The labels of {rows.name} were not scored, since they are not the model's classes.")
+        if not rows.have([FOLDER]):  # folders may be named for anything
+            if 2 * len(strange) <= len(labels):
+                row.refuse(cause)
+            warn(f"{row.place} {cause}.")  # a note would be published with the model
+        rows.notes.append(f"{rows.name} was not scored, since not all its labels or folders name a class of the model.")
         return []
     items = rows.items(every, lambda row: _item(rows, row, known[labels[row.number]]) if row.number in labels else None)
     return [Task(rows.name, rows.chosen(items), has_labels=True)] if items else []
