@@ -102,7 +102,8 @@ def _speed(record: Record) -> Markup:
     """A ratio is given only with its interval, and only if that shows a difference."""
     evaluation, made = record.evaluation, record.report.decomposition
     if made and made.speedup:  # timed for longer than an evaluation is
-        return _speed_card(made.speed, f"one inference {made.original_ms:.3g}{_TO}{made.decomposed_ms:.3g} ms")
+        times = f"one inference {made.original_ms:.3g}{_TO}{made.decomposed_ms:.3g} ms"
+        return _speed_card(made.speed, times if made.speed else f"{times}, or {made.speedup:.2f}× as fast")
     own, rate = evaluation and evaluation.compressed_performance, None
     if own and (count := own.tokens_per_second or own.items_per_second):
         rate = f"{rate_text(count)} {'tokens' if own.tokens_per_second else 'items'} a second"
@@ -110,12 +111,15 @@ def _speed(record: Record) -> Markup:
         if rate:
             return _card("Speed", rate, "the original was not timed")
         return _card("Speed", "not measured", "see below" if evaluation else _HOW_TO_MEASURE)
-    return _speed_card(main.speed, rate or f"{main.what} {main.original_ms:.3g}{_TO}{main.compressed_ms:.3g} ms")
+    details = rate or f"{main.what} {main.original_ms:.3g}{_TO}{main.compressed_ms:.3g} ms"
+    if evaluation.timed_on is None:  # a record of an earlier release has only the ratio
+        details += f", or {main.original_ms / max(main.compressed_ms, 1e-9):.2f}× as fast"
+    return _speed_card(main.speed, details)
 
 
 def _speed_card(speed: Speedup | None, details: str) -> Markup:
     if speed is None:
-        return _card("Speed", "no ratio", f"{details}, timed with no interval")
+        return _card("Speed", "not confirmed", f"{details}, timed with no interval")
     return _card(
         "Speed",
         "within the noise" if speed.is_noise else f"{speed.ratio:.2f}× as fast",

@@ -18,6 +18,7 @@ _DIGITS = r"\d{1,3}(?:,\d{3}){1,9}(?!\d)(?:\.\d{1,30})?|\d{1,30}(?:\.\d{1,30}|/[
 _NUMBER = re.compile(rf"((?<![\w)])[-\u2212])?[$€£]?({_DIGITS})")
 _MARKED_ANSWER = re.compile(r"(?:####|\\boxed\{)([^\n}]*\d[^\n}]*)")
 _DECIMAL_COMMA = re.compile(r"(-?\d+),(\d{1,2}|\d{4,})|(-?0),(\d{3})")
+_WITH_AN_EXPONENT = re.compile(r"-?\d([.,]\d{1,30})?[eE][-+]\d\d")
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _BRACKET = re.compile(r"[\[{]")
 _IN_TAGS = re.compile(r"<function=([^>\s]+)>(.*?)</function>", re.DOTALL)
@@ -43,6 +44,8 @@ def stated_number(expected: str) -> Fraction | None:
     if _MARKED_ANSWER.search(expected):
         return final_number(expected)
     bare = expected.strip().rstrip("%.").strip()
+    if _WITH_AN_EXPONENT.fullmatch(bare):  # as spreadsheets write large and small numbers
+        return Fraction(bare.replace(",", "."))
     found = _NUMBER.fullmatch(bare.replace(",", ".") if _DECIMAL_COMMA.fullmatch(bare) else bare)
     return _value(*found.groups()) if found else None
 
