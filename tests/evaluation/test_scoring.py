@@ -23,8 +23,11 @@ from wcompress.ir.files import folder_files
 from wcompress.runtime.language import LanguageModel, Roles
 from wcompress.runtime.likelihood import Continued, Likelihoods
 from wcompress.runtime.model import LoadedModel
+from wcompress.runtime.writing import Prompt, end_tokens, written_alone, written_by
 
 from ..graphs import CORE, run
+from ..sources.direct.configs import FAMILIES, NEWER, TEXT
+from ..sources.direct.random_weights import write_random
 
 WORDS = " ".join(builtin_passages("evaluation")).split()
 PROMPTS = [" ".join(WORDS[4 * at : 4 * at + 3 + at % 5]) for at in range(80)]
@@ -136,10 +139,59 @@ def test_choices_equal_the_harnesss_own_item_for_item(models, questions, tmp_pat
         evaluate(*models[:2], tasks=[tmp_path / "absent.yaml"], quick=True)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "mixtral"])
+def test_the_harness_marks_written_replies_and_whole_texts(models, tmp_path):
+    file = write_lines(tmp_path / "texts.jsonl", [{"text": text} for text in PROMPTS[:6]])
+    data = {"data_files": {"test": str(file)}, "cache_dir": str(tmp_path / "cache")}
+    common = {"dataset_path": "json", "dataset_kwargs": data, "test_split": "test", "doc_to_text": "text"}
+    anything = {"name": "any", "filter": [{"function": "regex", "regex_pattern": "(?s)()"}, {"function": "take_first"}]}
+    kinds = {
+        "writing": {
+            "output_type": "generate_until",
+            "doc_to_target": "never",
+            "generation_kwargs": {"until": ["e"], "max_gen_toks": 6},
+            "filter_list": [anything, anything | {"name": "other"}],
+            "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+        },
+        "reading": {
+            "output_type": "loglikelihood_rolling",
+            "doc_to_target": "text",
+            "metric_list": [{"metric": "bits_per_byte"}],
+        },
+    }
+    for name, own in kinds.items():
+        (tmp_path / f"{name}.yaml").write_text(json.dumps({"task": name, **common, **own}))
+    found = evaluate(
+        *models[::2], tasks=",".join(str(tmp_path / f"{name}.yaml") for name in kinds), quick=True, samples=4
+    )
+    assert [(each.metric, each.items) for each in found.scores] == [
+        ("exact_match,any", 4),
+        ("exact_match,other", 4),
+        ("bits_per_byte", 4),
+    ]
+    bits = found.scores[2]
+    assert (bits.is_share, bits.higher_is_better, bits.low < bits.difference < bits.high) == (False, False, True)
+    assert 1 < bits.original < 9
+
+
+@pytest.mark.parametrize("name", ["vit", "t5", "llava"])
 @pytest.mark.first_case
-def test_sharing_a_context_changes_no_likelihood(exported, family):
-    loaded, rng = LoadedModel.of_files(folder_files(exported(family))), np.random.default_rng(0)
+def test_remembering_the_original_changes_no_figure(exported, name, tmp_path):
+    build = compress_checkpoint(exported(name), tmp_path / "out", "int8_sym").output
+    (tmp_path / "pictures").mkdir()
+    for index, image in enumerate(made_up_images(2)):
+        image.save(tmp_path / "pictures" / f"{index}.png")
+    options = {"dataset": PROMPTS[:2] if name == "t5" else tmp_path / "pictures", "quick": True}
+    together = compare(exported(name), [exported(name), build], **options)
+    assert together.builds["out"] == evaluate(exported(name), build, **options)
+
+
+@pytest.mark.parametrize("family", ["lfm2", "llama", "gemma3", "granite4", "qwen3_5", "gpt_oss", "gemma4", "deepseek"])
+@pytest.mark.first_case
+def test_sharing_a_context_changes_no_likelihood(family, tmp_path):
+    kind, fields = (FAMILIES | NEWER)[family]
+    source = write_random({"model_type": kind, "dtype": "float32", **TEXT, **fields}, tmp_path / "checkpoint")
+    folder = compress_checkpoint(source, tmp_path / "out", weight_format="fp32", disable_convert_tokenizer=True).output
+    loaded, rng = LoadedModel.of_files(folder_files(folder)), np.random.default_rng(0)
 
     def tokens(most):
         return rng.integers(4, 200, rng.integers(1, most)).tolist()
@@ -155,6 +207,11 @@ def test_sharing_a_context_changes_no_likelihood(exported, family):
             logits = plain.step(np.array([context + own]))[0, len(context) - 1 : -1]
             chances = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
             assert each.log_probability == pytest.approx(chances[range(len(own)), own].sum(), abs=1e-3)
+    prompts = [Prompt(each.context, 3) for each in asked[:4]]
+    batched, why_not = written_by(loaded, Roles(""), prompts, "CPU", lambda _: None)
+    alone = [written_alone(plain, end_tokens(loaded), prompt) for prompt in prompts]
+    assert why_not is None
+    assert sum(a == b for a, b in zip(batched, alone, strict=True)) >= 3  # in bf16, a near tie may go either way
 
 
 def test_the_measures_equal_those_of_their_libraries():

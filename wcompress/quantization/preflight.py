@@ -15,6 +15,7 @@ from .strategy import samples_text
 # Seconds of one core, fitted to SmolLM2-135M and 1.7B on an x86-64 processor with AVX2.
 _MIN_MAX_FOR_A_VALUE, _SEARCH_FOR_A_VALUE, _GPTQ_FOR_A_VALUE = 3e-9, 2.2e-8, 2.9e-6
 _BRIEF_GPTQ_FOR_A_VALUE = 2.5e-7
+_STATIC_FOR_A_VALUE = 7e-7  # fitted to MiniLM, ViT and ResNet-50
 _RUNNING_FOR_A_WEIGHT = 0.02  # which more cores do not shorten
 _GPTQ_WITHOUT_TOKENS = 0.3  # the share of its time that does not grow with the data
 _BUDGET_TIMES = 2.2
@@ -40,8 +41,9 @@ def with_memory_checked(job: Job, compares_for: str | None = None, solves: bool 
 
 
 def forecast(job: Job) -> Forecast:
-    strategy, method = job.strategy, job.strategy.method
+    strategy, method = job.strategy, job.strategy.static or job.strategy.method
     steps = {
+        "static int8": strategy.static,
         "rotation": method.rotate,
         "balancing": method.balance,
         "the search": method.search,
@@ -93,6 +95,7 @@ def _seconds(job: Job) -> float:
         data_share = strategy.calibration.all_tokens(job.facts.data) / THOROUGH_TOKENS
         for_a_value += _GPTQ_FOR_A_VALUE * (_GPTQ_WITHOUT_TOKENS + (1 - _GPTQ_WITHOUT_TOKENS) * data_share)
     seconds = for_a_value * sum(weight.count for weight in job.weights) / job.resources.engine.threads
+    seconds += _STATIC_FOR_A_VALUE * sum(weight.count for weight in job.static) / job.resources.engine.threads
     seconds += _RUNNING_FOR_A_WEIGHT * len(job.weights) * strategy.runs_model
     return seconds * (_BUDGET_TIMES if strategy.allocation else 1)
 

@@ -95,7 +95,11 @@ class Scorer:
 
     def _fitting(self, task: Task) -> Task:
         """Without the items that leave no room for a reply."""
-        if task.items[0].match in BY_LIKELIHOOD or task.items[0].picture:
+        first = task.items[0]
+        if first.match in BY_LIKELIHOOD and ((self._roles and self._roles.encoder) or first.picture):
+            self.notes.append(f"{task.name} was not scored: choices are weighed only by a decoder, and only on text.")
+            return replace(task, items=[])
+        if first.match in BY_LIKELIHOOD or first.picture:
             return task
         speaker = self._speaker(self._original, "original")
         kept = [item for item in task.items if speaker.prompt_of(item, 1).most > 0]
@@ -116,7 +120,8 @@ class Scorer:
             return []
 
     def _is_wanted(self, task: Task) -> bool:
-        return task.items[0].match != Match.NONE or not self._request.quick
+        """With no answers, the replies about pictures are shown side by side instead."""
+        return task.items[0].match != Match.NONE or not (self._request.quick or task.items[0].picture)
 
     def _opened_harness(self) -> Harness | None:
         if not (scoring := self._request.scoring).tasks:
