@@ -50,7 +50,7 @@ def put(folder, files):
 def here(tmp_path, monkeypatch):
     """The model `in`, its archive and a plan of ranks, in the current folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("wcompress.decomposition.job.model_times", lambda rivals: [1.0] * len(rivals))
+    monkeypatch.setattr("wcompress.decomposition.job.model_times", lambda rivals: (1.0, 1.0, None))
     ov.save_model(stack(), "in/openvino_model.xml", compress_to_fp16=False)
     wcompress.pack("in", "in.wcz")
     weights = [{"name": weight.name, "mode": "none"} for weight in wcompress.plan_compression(stack()).weights]
@@ -280,7 +280,7 @@ def test_after_ctrl_c_in_the_evaluation_only_the_same_command_goes_on(run, monke
 
     line = f"{writer} -o {output} --evaluate --save-plan plan.json"
     with monkeypatch.context() as scope:
-        scope.setattr(writing, "_judged", interrupted)
+        scope.setattr("wcompress.api.judging.Judge.judged", interrupted)
         assert [run(line)[0] for _ in range(2)] == [130, 130]
     fails(run(f"{line} --mode int8_sym"), "Pass --force")
     assert run(line)[0] == 0

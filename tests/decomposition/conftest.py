@@ -38,6 +38,6 @@ def device(monkeypatch):
     device = Device()
     monkeypatch.setattr(job, "layer_times", device.layer_times)
     monkeypatch.setattr(job, "vector_width", lambda name: 8)
-    monkeypatch.setattr(job, "model_times", list)
+    monkeypatch.setattr(job, "model_times", lambda times: (times[0], times[-1], None))
     monkeypatch.setattr(job.DecompositionJob, "_inference", lambda self, chosen: device.model_ms(self.shapes, chosen))
     return device

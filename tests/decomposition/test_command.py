@@ -43,6 +43,15 @@ def test_it_composes_with_a_mode_the_archive_the_plan_and_the_page(device, files
     assert all(words in Page(Path("page.html")).text for words in ("Factors fitted to photos", "depthwise", "rank "))
 
 
+def test_it_composes_with_static_int8(device, files, cli_json):
+    result = cli_json(
+        "decompose", "model.xml", "--dataset", "photos", "-o", "out", "--ratio", 0.6, "--quant-mode", "int8"
+    )
+    assert all("static" in each["methods"] for each in result["weights"] if each["ranks"])
+    cli_json("decompose", "model.xml", "--dataset", "photos", "-o", "floats", "--ratio", 0.6)
+    assert wcompress.evaluate("floats", "out", dataset="photos", quick=True).outputs[0].relative_error < 0.05
+
+
 def test_a_dry_run_writes_only_the_plan(device, files, cli):
     status, out, _ = cli("decompose", "model.xml", "--ratio", 0.5, "--dry-run", "--save-plan", "plan.json")
     assert (status, "rank " in out, "ranks" in Path("plan.json").read_text()) == (0, True, True)

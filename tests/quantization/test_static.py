@@ -125,7 +125,7 @@ def test_what_it_cannot_do_is_refused_and_nothing_changes(exported, tmp_path):
         (residual_network(), {"dataset": pictures(2), "mode": "int4_asym"}, "every layer of this model is int8"),
         (stack(), {"target_size": "1MB"}, "`target_size` cannot go with it"),
         (residual_network(), {"dataset": pictures(2), "quant_mode": "f8e4m3"}, "Valid values: int8"),
-        (quantize(residual_network(), pictures(2)), {"dataset": pictures(2)}, "quantized already"),
+        (quantize(residual_network(), pictures(16), effort="fast"), {"dataset": pictures(2)}, "quantized already"),
     ):
         before = fingerprint(model)
         with pytest.raises(WcompressError, match=message):

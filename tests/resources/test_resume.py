@@ -10,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from wcompress.api import writing
 from wcompress.data.tokens import builtin_passages
 from wcompress.quantization.solving import journal
 from wcompress.quantization.solving.rounding import Rounding
@@ -170,7 +169,7 @@ def test_a_run_that_is_stopped_once_its_output_is_written_may_replace_that(cli, 
     source, output = saved(stack(), tmp_path), tmp_path / "out"
     command = "compress", source, "-o", output, *BALANCED, "--evaluate"
     with monkeypatch.context() as scope:
-        scope.setattr(writing, "_judged", interrupted)
+        scope.setattr("wcompress.api.judging.Judge.judged", interrupted)
         assert cli(*command)[0] == 130
         written = model_files(output)
         scope.setattr(Slots, "put", interrupted)

@@ -22,11 +22,11 @@ class ModelType(StrEnum):
 class TargetDevice(StrEnum):
     """NNCF's, for `quantize`."""
 
-    ANY = "any"
-    CPU = "cpu"
-    CPU_SPR = "cpu_spr"
-    GPU = "gpu"
-    NPU = "npu"
+    ANY = "ANY"
+    CPU = "CPU"
+    CPU_SPR = "CPU_SPR"
+    GPU = "GPU"
+    NPU = "NPU"
 
 
 class BackupMode(StrEnum):
