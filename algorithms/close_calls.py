@@ -8,7 +8,7 @@ import numpy as np
 T = TypeVar("T")
 
 _FIRST = 16  # closest decisions, which show how rough the rough method is
-_SAFETY = 2.5  # times the largest error seen; a lead beyond that stands
+_SAFETY = 2.5  # times the largest error seen in a lead; a lead beyond that stands
 
 
 def decided(
@@ -25,7 +25,8 @@ def decided(
     order, done, wanted, error = np.argsort(leads, kind="stable").tolist(), 0, _FIRST, 0.0
     while done < wanted:
         for index, result in zip(order[done:wanted], exact(order[done:wanted]), strict=True):
-            off = np.ptp(np.subtract(values(result), values(results[index])))
+            best_two = np.argsort(values(results[index]))[-2:]
+            off = np.ptp(np.subtract(values(result), values(results[index]))[best_two])
             results[index], error = result, max(error, float(np.nan_to_num(off, nan=np.inf)))
         done, wanted = wanted, int((leads <= _SAFETY * error).sum())
     return results

@@ -163,6 +163,6 @@ def test_only_the_encoder_of_a_translator_is_static(exported, tmp_path, mode):
     report = compress_checkpoint(exported("t5"), tmp_path / "out", mode, quant_mode="int8").report
     assert {name.partition(":")[0] for name in static_weights(report)} == {"encoder"}
     assert {each.mode for each in report.weights if each.name.startswith("decoder") and each.role == "linear"} == {
-        mode or "int8_sym"
+        mode or "int8_asym"
     }
     assert report.measurement.kl < 0.05

@@ -15,7 +15,7 @@ from .model import LoadedModel
 from .runner import Runner, inputs_of, port_name
 
 _BATCH_TOKENS = 1024
-_MOST_PADDING = 0.15  # of a batch's tokens
+_CALL_TOKENS = 32  # that take as long as a call's own cost, so that so much padding pays
 _LOGITS = 1 << 24  # that the head makes at a time
 
 
@@ -76,7 +76,7 @@ class Likelihoods:
 
     def _fit_together(self, batch: Sequence[Continued]) -> bool:
         cost = self._cost(batch)
-        is_tight = cost <= (1 + _MOST_PADDING) * sum(self._cost([each]) for each in batch)
+        is_tight = cost <= self._cost(batch[:-1]) + self._cost(batch[-1:]) + _CALL_TOKENS
         return self._takes_batches and cost <= _BATCH_TOKENS and is_tight
 
     def _shared(self, batch: Sequence[Continued]) -> int:

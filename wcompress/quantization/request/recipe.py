@@ -69,7 +69,8 @@ class Recipe:
         advanced, metric = checked_advanced(options.get("advanced_parameters")), options.get("sensitivity_metric")
         formats = formats_with_codebooks(advanced)
         is_static = _checked_quant_mode(options)
-        fmt = formats[format_of(("int8_sym" if is_static else hardware.default_mode) if mode is None else mode).name]
+        usual = ("int8_sym" if hardware.symmetric_only else "int8_asym") if is_static else hardware.default_mode
+        fmt = formats[format_of(usual if mode is None else mode).name]
         size = checked_group_size(options.get("group_size"), "group_size")
         check_usable(fmt, size)
         dq_size = options.get("dq_group_size")
