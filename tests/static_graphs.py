@@ -29,6 +29,17 @@ def residual_network():
     return ov.Model([logits], [x])
 
 
+def factors():
+    """As a decomposed layer: no bias and no activation stand between the convolutions."""
+    x = parameter(1, 3, 32, 32)
+    y = opset.relu(convolution(x, "stem", (32, 3, 3, 3)))
+    for at, name in enumerate(("down", "core", "up")):
+        kernel = gaussian(32, 32, 1, 1, seed=at) * np.linspace(0.02, 0.3, 32, dtype="f").reshape(-1, 1, 1, 1)
+        y = opset.convolution(y, weight(kernel, name), [1, 1], [0, 0], [0, 0], [1, 1], name=f"{name}/layer")
+    y.output(0).set_names({"features"})
+    return ov.Model([y], [x])
+
+
 def pictures(count, seed=0):
     return [gaussian(1, 3, 32, 32, seed=seed + at) + gaussian(1, 3, 1, 1, seed=seed + at) for at in range(count)]
 

@@ -16,7 +16,7 @@ from wcompress.data.media import made_up_images
 from wcompress.frameworks.openvino.fake_quantize import run_in_floats
 
 from ..graphs import CORE, constants, fingerprint, relative_error, stack
-from ..static_graphs import feed_forward, pictures, residual_network, tokens
+from ..static_graphs import factors, feed_forward, pictures, residual_network, tokens
 
 NETWORKS = {"convolutions": (residual_network, pictures), "products": (feed_forward, tokens)}
 F32 = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -67,7 +67,15 @@ def test_it_is_nearer_than_nncfs_where_channels_differ():
 
 def test_the_check_sees_a_layer_that_only_has_integer_weights():
     model = wcompress.compress_weights(residual_network(), "int8_sym")
-    assert list(run_in_floats(CORE.compile_model(model, "CPU"), ["a/layer", "head/layer"])) == ["a/layer", "head/layer"]
+    layers = ["a/layer", "head/layer"]
+    assert list(run_in_floats(model, CORE.compile_model(model, "CPU"), layers)) == layers
+
+
+def test_the_check_finds_a_layer_whose_kernel_takes_the_name_of_the_next_factor():
+    _, report = quantized(factors(), pictures(16))
+    count = len(static_weights(report))
+    assert count >= 3
+    assert any(note.startswith(f"{count} of ") for note in report.notes)
 
 
 def test_the_shortcuts_of_a_residual_network_are_in_8_bits_too():

@@ -249,7 +249,7 @@ def _if_no_faster(evaluation: Evaluation) -> str | None:
         return None
     helps = "Symmetric 4-bit weights are the fastest for writing tokens (--mode int4_sym --all-layers)."
     if evaluation.predictions is None:
-        helps = "Small weights alone speed up little here. Static int8 is made for that (--quant-mode int8)."
+        helps = "Static int8 is the fastest for a model that is bound by arithmetic (--quant-mode int8)."
     return f"On this machine it is {'no faster' if main.speed.is_noise else 'slower'} than the original. {helps}"
 
 

@@ -81,7 +81,7 @@ def _add_bias(editor: Editor, layer: ov.Node, bias: Matrix, name: str) -> tuple[
     return biased.output(0), np.zeros_like(bias)
 
 
-def run_in_floats(compiled: ov.CompiledModel, layers: Collection[str]) -> Iterator[str]:
+def run_in_floats(model: ov.Model, compiled: ov.CompiledModel, layers: Collection[str]) -> Iterator[str]:
     """Those of the layers that the runtime's own graph does not multiply in 8-bit integers."""
     in_integers: set[str] = set()
     for node in compiled.get_runtime_model().get_ops():
@@ -89,4 +89,15 @@ def run_in_floats(compiled: ov.CompiledModel, layers: Collection[str]) -> Iterat
         if info["layerType"].astype(str) in _KERNELS and type_name(node.input(0)) in ("i8", "u8"):
             names = [node.get_friendly_name(), *info["originalLayersNames"].astype(str).split(",")]
             in_integers.update(names, (name.rpartition("/")[0] for name in names))  # it adds to some names
-    return (layer for layer in layers if layer not in in_integers)
+    nodes = {node.get_friendly_name(): node for node in model.get_ops()}
+    return (layer for layer in layers if in_integers.isdisjoint(_fused_names(nodes[layer])))
+
+
+def _fused_names(node: ov.Node) -> Iterator[str]:
+    """A kernel absorbs the constant biases and factors after its layer, and may keep only the last one's name."""
+    yield node.get_friendly_name()
+    readers = readers_of(node.output(0))
+    if len(readers) == 1 and (after := readers[0].get_node()).get_type_name() in ("Add", "Multiply"):
+        other = after.input_value(1 - readers[0].get_index())
+        if constant_behind(other) is not None:
+            yield from _fused_names(after)

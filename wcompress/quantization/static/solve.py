@@ -131,8 +131,10 @@ def _on_the_kernels(job: Job, solution: Solution) -> str:
     assert isinstance(result, GraphTarget)
     left = list[str]()
     for part in {weight.part for weight in weights}:
-        compiled = compiled_request(result.parts[part], exact=False).get_compiled_model()
-        left += run_in_floats(compiled, [weight.operations[1].name for weight in weights if weight.part == part])
+        model = result.parts[part]
+        compiled = compiled_request(model, exact=False).get_compiled_model()
+        layers = [weight.operations[1].name for weight in weights if weight.part == part]
+        left += run_in_floats(model, compiled, layers)
     if left:
         warn(f"The CPU runs {len(left)} layers in floats, though their inputs are rounded (first: {min(left)}).")
     count = len(weights) - len(left)
