@@ -93,18 +93,8 @@ class OutputRequest:
     ) -> "OutputRequest":
         """It first removes what killed runs have left in these places. `read` names the other inputs."""
         model, plan, page, work_dir = map(given_path, (output, *map(options.get, ("save_plan", "report", "work_dir"))))
-        inputs = list(
-            filter(
-                None,
-                map(
-                    given_path,
-                    (
-                        *read,
-                        *((judging.data.location, *filter(os.path.isfile, judging.scoring.tasks)) if judging else ()),
-                    ),
-                ),
-            )
-        )
+        judged_on = (judging.data.location, *filter(os.path.isfile, judging.scoring.tasks)) if judging else ()
+        inputs = list(filter(None, map(given_path, (*read, *judged_on))))
         force = bool(switch(options.get("force"), "force"))
         command = _command_digest(source, {**options, **settings})
         merged = other_folders(source)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..system.terminal import size_text, table
-from .evaluation import Evaluation, as_lines, rate_text, remarks, score_title
+from .evaluation import Evaluation, as_lines, in_ms, rate_text, remarks, score_title
 from .measures import Latency
 from .scores import FAULTS, what_broke_most
 
@@ -88,7 +88,7 @@ def _figures(evaluation: Evaluation) -> Iterator[tuple[str, str, str]]:
         before = evaluation.original_performance
         yield "peak memory", size_text(before.peak_memory_bytes) if before else "-", size_text(own.peak_memory_bytes)
     for timing in evaluation.latency:
-        yield from _timing(timing, lambda ms: f"{rate_text(ms)} ms")
+        yield from _timing(timing, in_ms)
     for timing in evaluation.throughput:
         yield from _timing(timing, lambda ms: rate_text(1e3 / ms))
 

@@ -176,7 +176,7 @@ def evaluation_rows(evaluation: Evaluation) -> Iterator[tuple[str, str, str, str
         if not evaluation.latency and (rate := own.tokens_per_second or own.items_per_second):
             yield row(f"{'tokens' if own.tokens_per_second else 'items'} a second", rate_text, None, rate)
     for each in evaluation.latency:
-        yield each.what, _in_ms(each.original_ms), _in_ms(each.compressed_ms), str(each.speed or "-")
+        yield each.what, in_ms(each.original_ms), in_ms(each.compressed_ms), str(each.speed or "-")
     for each in evaluation.throughput:
         yield each.what, rate_text(1e3 / each.original_ms), rate_text(1e3 / each.compressed_ms), str(each.speed or "-")
     if p := evaluation.predictions:
@@ -189,7 +189,7 @@ def score_title(score: Score, evaluation: Evaluation) -> str:
     return f"{score.metric} on {score.task}" if leading(evaluation.scores)[1:] else score.metric
 
 
-def _in_ms(milliseconds: float) -> str:
+def in_ms(milliseconds: float) -> str:
     return f"{rate_text(milliseconds)} ms"
 
 

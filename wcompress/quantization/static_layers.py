@@ -41,5 +41,6 @@ def with_static_layers(target: Target, draft: Draft, recipe: Recipe) -> tuple[Dr
             "`quant_mode` finds no product or convolution with float weights of its own. If the model is quantized "
             "already, give the float one."
         )
-    choices = draft.choices | dict.fromkeys(static, Choice(scheme))
-    return replace(draft, choices=choices, free=[each for each in draft.free if each not in set(static)]), static
+    fixed = dict.fromkeys(static, Choice(scheme))
+    still_free = [each for each in draft.free if each not in fixed]
+    return replace(draft, choices=draft.choices | fixed, free=still_free), static

@@ -57,8 +57,8 @@ class _Reader:
 
     def prompt(self, row: Row) -> str | list[Message] | None:
         named = self._rows.text_fields()
-        if self._languages(row) is not None:
-            return self._with_system(row, self._languages(row)[0])
+        if (texts := self._languages(row)) is not None:
+            return self._with_system(row, texts[0])
         if MEDIA in row.fields:
             return row.fields[MEDIA].text and self._with_system(row, row.fields[MEDIA].text)
         if named and not (self._takes_texts or named[0] in (*names.CHATS, *names.QUESTIONS)):
@@ -78,7 +78,7 @@ class _Reader:
         chats = [key for key in names.CHATS if isinstance(v := row.fields.get(key), list) or _is_a_chat_in_a_cell(v)]
         return [*chats, *names.QUESTIONS, *names.TEXTS * self._takes_texts]
 
-    def _languages(self, row: Row) -> Any:
+    def _languages(self, row: Row) -> tuple[str, str] | None:
         """The source and the reference, where one field has a text in two languages."""
         if not isinstance(row.fields.get("translation"), dict):
             return None
@@ -96,8 +96,8 @@ class _Reader:
 
     def with_last_turn(self, row: Row) -> Row:
         """The answer that a chat ends with is one more field."""
-        if self._languages(row) is not None:
-            return replace(row, fields={**row.fields, "reference": self._languages(row)[1]})
+        if (texts := self._languages(row)) is not None:
+            return replace(row, fields={**row.fields, "reference": texts[1]})
         prompt = self.prompt(row)
         if not isinstance(prompt, list) or prompt[-1]["role"] != "assistant":
             return row

@@ -112,8 +112,11 @@ def _within_budget(
     search, best = BudgetSearch(len(rated), 0, safest="last"), None
     while not search.is_exhausted and (best is None or search.tries < _ROUNDS):
         result = job.target.preview(_without(solution, rated, rated[: search.point]))
-        check = None if job.request.drop_of else validation.divergence(result, solution.store)
-        value = check.kl if check else job.request.drop_of(result) if job.request.drop_of else 0
+        if job.request.drop_of:
+            check, value = None, job.request.drop_of(result)
+        else:
+            check = validation.divergence(result, solution.store)
+            value = check.kl
         search.record(is_met := round(value, 9) <= limit)
         best = (search.point, check) if is_met else best
         haste = 1 if is_met else 2 ** max(0, search.tries - 2)  # if it has still not held, ever larger steps
