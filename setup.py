@@ -11,7 +11,10 @@ from setuptools.command.build_ext import build_ext
 GCC_FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 MSVC_FLAGS = ["/std:c11", "/O2", "/fp:precise"]
 # MSVC chooses an instruction set for a whole file. Without /GL-, its linker may move that code into other files'.
-MSVC_FILE_FLAGS = {"avx2.c": ["/arch:AVX2", "/GL-"], "avx512.c": ["/arch:AVX512", "/GL-"]}
+MSVC_FILE_FLAGS = {
+    **dict.fromkeys(["avx2.c", "avx_vnni.c", "packing.c"], ("/arch:AVX2", "/GL-")),
+    **dict.fromkeys(["avx512.c", "avx512_vnni.c"], ("/arch:AVX512", "/GL-")),
+}
 
 
 class BuildExtensions(build_ext):
@@ -22,7 +25,7 @@ class BuildExtensions(build_ext):
         extension.extra_compile_args = MSVC_FLAGS if is_msvc else GCC_FLAGS
         if is_msvc and self.plat_name == "win-amd64":
             for source in [source for source in extension.sources if Path(source).name in MSVC_FILE_FLAGS]:
-                flags = MSVC_FLAGS + MSVC_FILE_FLAGS[Path(source).name]
+                flags = [*MSVC_FLAGS, *MSVC_FILE_FLAGS[Path(source).name]]
                 extension.extra_objects += self.compiler.compile([source], self.build_temp, extra_postargs=flags)
                 extension.sources.remove(source)
         super().build_extension(extension)

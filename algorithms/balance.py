@@ -10,7 +10,7 @@ from .stats import Matrix, Stats
 # did not follow its largest value. The milder ones are for decoders: they raise t5-small's error by a fifth.
 _FULL_POWERS, _MILD_POWERS, _GPTQ_POWERS = (0.25, 0.25), (0.15, 0.25), (0.1, 0.35)
 _BLIND_POWER = 0.375  # with no data, the weights' own spread is a guess at importance too
-_WIDEST = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
+WIDEST_FACTOR = 32.0  # no factor is further than this from one, so that what absorbs it stays within f16
 
 
 def balancing_factors(
@@ -27,7 +27,7 @@ def balancing_factors(
     else:
         up, down = _FULL_POWERS if fully else _MILD_POWERS if pivots is None else _GPTQ_POWERS
         factors = _floored(spread) ** -down * _floored(stats.energy if fully or pivots is None else pivots) ** up
-    factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / _WIDEST, _WIDEST)
+    factors = np.clip(factors / np.exp(np.log(factors).mean()), 1 / WIDEST_FACTOR, WIDEST_FACTOR)
     if stats is not None:  # no input may grow past the largest that there was
         factors = np.maximum(factors, stats.peak / stats.peak.max())
     return np.asarray(factors, np.float32)
@@ -35,9 +35,9 @@ def balancing_factors(
 
 def _column_energy(weight: Matrix) -> Matrix:
     """After giving each row the same size, since each row has scales of its own."""
-    squares = np.square(weight)
-    rows = squares.mean(1)
-    return np.divide(1, rows, out=np.zeros_like(rows), where=rows > 1e-30) @ squares  # type: ignore[no-any-return]
+    rows = np.einsum("nj,nj->n", weight, weight) / weight.shape[1]
+    inverses = np.divide(1, rows, out=np.zeros_like(rows), where=rows > 1e-30)
+    return np.asarray(np.einsum("n,nj,nj->j", inverses, weight, weight))
 
 
 def _floored(values: np.ndarray) -> np.ndarray:

@@ -1,19 +1,15 @@
 """A weight's scales and zero points, laid out for the methods that take one input's weights at a time."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..primitives.engine import Engine
 from ..primitives.formats import Format
 from ..primitives.layout import Layout
-from ..primitives.packing import pack
+from ..primitives.operands import widened
 from ..primitives.quantized import Quantized
-from ..primitives.tables import levels_of
 from .stats import Matrix
-
-_STRIP = 64
 
 
 @dataclass(frozen=True)
@@ -34,22 +30,16 @@ class Grid:
         )
         return cls(quantized.format, quantized.layout, scale, np.ascontiguousarray(zero_point, np.float32))
 
-    def packed(self, steps: Matrix) -> Quantized:
+    def packed(self, engine: Engine, steps: Matrix) -> Quantized:
         """`steps` are the levels less the zero points, as `[groups, group size, outputs]`."""
         fmt, shape = self.format, self.layout.scale_shape
-        codes: NDArray[Any]
-        if fmt.table is None:
-            codes = (steps + self.zero_point[:, None]).astype(np.int16)
-        else:
-            codes = levels_of(fmt).codes.take(levels_of(fmt).index(steps))
-        rows = np.ascontiguousarray(codes.astype(np.uint8).reshape(self.layout.reduction, -1).T)
         zero_point = None if fmt.symmetric else self.zero_point.T.astype(np.uint8).reshape(shape)
-        return Quantized(pack(rows, fmt), self.scale.T.reshape(shape), zero_point, fmt, self.layout)
+        rows = transposed(steps.reshape(self.layout.reduction, -1))
+        # With a scale of one, min/max's rounding only packs them.
+        found = engine.on_the_host.compress(rows, replace(fmt, learned=False), self.layout, (np.float32(1), zero_point))
+        return Quantized(found.codes, self.scale.T.reshape(shape), zero_point, fmt, self.layout)
 
 
 def transposed(matrix: Matrix) -> Matrix:
-    """Copied in strips, since a whole transposition misses the cache at every value."""
-    result = np.empty(matrix.shape[::-1], np.float32)
-    for start in range(0, len(matrix), _STRIP):
-        result[:, start : start + _STRIP] = matrix[start : start + _STRIP].T
-    return result
+    """A copy, with contiguous rows."""
+    return widened(matrix.T, np.empty(matrix.shape[::-1], np.float32))

@@ -16,8 +16,9 @@ from ..primitives.layout import Layout
 from ..primitives.matmul import add_square
 from ..primitives.scales import nearest_stored
 from .activation_grid import ActivationGrid
-from .gptq import Hessian, gptq
+from .gptq import gptq
 from .grid import Grid, transposed
+from .hessian import Hessian
 from .stats import Matrix
 
 FORMAT = FORMATS["int8_sym"]

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from ..primitives.engine import Engine
 from ..primitives.formats import Scheme
 from ..primitives.matmul import product
+from ..primitives.operands import widened
 from ..primitives.quantized import Quantized
 from ..primitives.tables import learn_table
-from .balance import balancing_factors
-from .gptq import Hessian, gptq
+from .balance import WIDEST_FACTOR, balancing_factors
+from .gptq import gptq
 from .grid import Grid, transposed
+from .hessian import Hessian
 from .low_rank import Adapter, fit_adapter
 from .stats import Matrix, Stats
 from .trial import TRIAL_ROWS, Judge, Trial, nearest, relative, trial_rows, values_of
@@ -27,6 +29,7 @@ _CORRECTION = 0.8  # of the step that is best for this layer alone
 _WORTH_A_MULTIPLY = 0.97  # share of the error left, below which balancing pays for a node of its own
 _TRIAL_NOISE = 1.1  # a few rows on a few tokens cannot tell errors apart that are nearer than this
 _LARGEST_VALUE = 3e4  # a balanced weight must stay within f16
+SAFE_PEAK = _LARGEST_VALUE / WIDEST_FACTOR
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class LayerSolver:
         """For balancing, or None if they do not help enough. If these are only some rows, `peak` is that of all."""
         pivots = self.hessian.importance if self.hessian else None
         factors = balancing_factors(weights, self.stats, pivots, self.method.balances_fully)
-        if max(peak, *map(peak_of, weights)) * factors.max() > _LARGEST_VALUE:
+        if (peak or max(map(peak_of, weights))) * factors.max() > _LARGEST_VALUE:
             return None
         errors, judges = np.zeros(2), [Judge(len(factors), each, self.stats, pivots=pivots) for each in (None, factors)]
         for weight, scheme in zip(weights, schemes, strict=True):
@@ -121,7 +124,7 @@ class LayerSolver:
             if (error := trial.error(scheme, searches=True)) < _TRIAL_NOISE * trial.error(scheme, searches=False):
                 found = self.engine.search(weight, scheme.format, scheme.group_size, judge.importance, judge.factors)
                 return Rounded(found, ("search",), error=(error, trial.energy))
-        return self._best_of_all(np.ascontiguousarray(weight, np.float32), scheme, judge)
+        return self._best_of_all(widened(weight), scheme, judge)
 
     def _best_of_all(self, weight: Matrix, scheme: Scheme, judge: Judge) -> Rounded:
         engine, method, stats, hessian = self.engine, self.method, self.stats, self.hessian
@@ -167,11 +170,14 @@ class LayerSolver:
             return gptq(engine, transposed(some), hessian, grid, descends=not self.method.is_brief)
 
         grid, steps = rounded(rows) if across is None else two_sided(rows, across, rounded)
-        return Rounded(grid.packed(steps), ("search",) * searches + used + ("gradients",) * (across is not None))
+        return Rounded(
+            grid.packed(engine, steps), ("search",) * searches + used + ("gradients",) * (across is not None)
+        )
 
 
 def peak_of(weight: np.ndarray) -> float:
     """Floats of one sign are ordered as their bits are, and NumPy compares 16-bit integers far faster."""
+    weight = np.require(weight, requirements="A")  # a .bin need not align it, and NumPy would then copy it twice
     signed, unsigned = (weight.view(f"{kind}{weight.itemsize}") for kind in "iu")
     bits = max(int(signed.max()), int(unsigned.max()) & int(np.iinfo(signed.dtype).max))
     return float(np.array(bits, signed.dtype).view(weight.dtype))
@@ -195,7 +201,7 @@ def _best_share(judge: Judge, step: Matrix, shortfall: Matrix | None) -> float:
     """How much of this change to the weights makes up best for the layers before."""
     if judge.inputs is None or shortfall is None:
         return 0.5
-    gained = product(judge.inputs, step).astype(np.float64)
+    gained = product(judge.inputs, step, rough=True).astype(np.float64)
     best = (gained * shortfall[: len(gained)]).sum() / max((gained * gained).sum(), 1e-300)
     return _CORRECTION * float(np.clip(best, 0, 1.5))  # a damped step may fall short
 

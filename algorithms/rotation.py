@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..primitives.matmul import product
+from ..primitives.operands import widened
 from .stats import Matrix, Stats
 
 
@@ -30,7 +31,7 @@ class Rotated:
         """Some rows of the rotated weight."""
         if self.gain is None:
             return product(self.rotation[rows], weight.T)
-        return product(np.ascontiguousarray(weight[rows], np.float32) * self.gain, self.rotation)
+        return product(widened(weight[rows]) * self.gain, self.rotation)
 
     def undone(self, weight: Matrix) -> Matrix:
         return product(self.rotation, weight.T) if self.gain is None else product(weight, self.rotation) / self.gain

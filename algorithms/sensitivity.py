@@ -101,14 +101,16 @@ class OutputMoment:
         sizes = [rows] if is_whole else [block.stop - block.start for block in row_blocks(rows)]
         return cls([np.zeros((size, size), np.float32) for size in sizes])
 
-    def add(self, gradients: _Matrix, summing: Summing = TokenSums) -> None:
+    def add(self, gradients: _Matrix, summing: Summing = TokenSums, is_last: bool = True) -> None:
+        """The blocks are whole once a batch `is_last`."""
         sizes = np.einsum("tn,tn->t", gradients, gradients)
-        if not 0 < (limit := _LOUDEST * float(sizes.mean())) < math.inf:
-            return
-        gradients = gradients * np.sqrt(limit / np.maximum(sizes, limit))[:, None]
+        if 0 < (limit := _LOUDEST * float(sizes.mean())) < math.inf:
+            gradients = gradients * np.sqrt(limit / np.maximum(sizes, limit))[:, None]
+            self.tokens += int(np.count_nonzero(sizes))
+        else:
+            gradients = gradients[:0]
         for block, (start, stop) in zip(self.blocks, self._ends, strict=True):
-            summing(gradients[:, start:stop]).add_square(block)
-        self.tokens += int(np.count_nonzero(sizes))
+            summing(gradients[:, start:stop]).add_square(block, is_last)
 
     @property
     def _ends(self) -> list[tuple[int, int]]:

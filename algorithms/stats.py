@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..primitives.matmul import Summing, TokenSums, product
+from ..primitives.matmul import Packed, Summing, TokenSums, product
 from .class_tokens import ClassTokens, loudness
 from .sensitivity import OutputMoment
 
@@ -69,11 +69,12 @@ class Stats:
         lengths: NDArray[np.intp] | None = None,
         louder: Matrix | None = None,
         summing: Summing = TokenSums,
+        is_last: bool = True,
     ) -> None:
         """Takes `[tokens, inputs]`, and holds the last few out. Where some batches have an upstream, only of those.
 
         `lengths` are those of its sequences, if each begins with a class token. Otherwise `louder`, a column, may
-        make some tokens count more.
+        make some tokens count more. The Hessian is whole once a batch `is_last`.
         """
         may_hold_out = upstream is not None or not self.drift_tokens
         seen = self.tokens + self.held_out.tokens + len(inputs)
@@ -91,7 +92,7 @@ class Stats:
             self.energy += np.einsum("tj,tj->j", fitted, fitted)
             sums = summing(fitted)
             if self.hessian is not None:
-                sums.add_square(self.hessian)
+                sums.add_square(self.hessian, is_last)
             else:
                 self.total += fitted.sum(0)
             if missed and missed.stream_errors:
@@ -118,7 +119,7 @@ class Stats:
 
     def drift(self, weight: Matrix) -> Matrix | None:
         """Of the weight that `of_weight` chose, as if the float model had been run on every token."""
-        drift = self.drifts.get(0) if self.cross is None else product(self.cross, weight)
+        drift = self.drifts.get(0) if self.cross is None else product(self.cross, weight, rough=True)
         return None if drift is None else drift * np.float32(self.tokens / max(self.drift_tokens, 1))
 
     @property
@@ -196,7 +197,8 @@ class _Missed:
         return _Missed(self.lacking * factors, self.weights, errors)
 
     def shortfalls(self, rows: slice) -> dict[int, Matrix]:
-        found: dict[int, Any] = {index: product(self.lacking[rows], weight) for index, weight in self.weights.items()}
+        lacking = Packed(self.lacking[rows], rough=True)
+        found: dict[int, Any] = {index: product(lacking, weight) for index, weight in self.weights.items()}
         for index, error in self.stream_errors.items():
             found[index] += error[rows]
         return found

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from ..primitives.engine import Engine
 from ..primitives.formats import Scheme
 from ..primitives.layout import Layout
-from ..primitives.matmul import GROUP_MULTIPLE, Codes, kernels
+from ..primitives.matmul import Packed, product
+from ..primitives.operands import GROUP_MULTIPLE, Codes, widened
 from ..primitives.quantized import Quantized
 from ..primitives.scales import nearest_stored
+from ..primitives.units import kernels
 from .stats import LEAST_HELD_OUT, Matrix, Stats
 
 TRIAL_ROWS = 64  # of each weight: enough to tell whether a step helps
@@ -42,15 +44,20 @@ class Judge:
         if stats is not None and pivots is None and stats.held_out.tokens >= LEAST_HELD_OUT:
             self.inputs = stats.held_out.inputs[: stats.held_out.tokens] / self.factors
 
+    @cached_property
+    def _packed(self) -> Packed:
+        assert self.inputs is not None
+        return Packed(self.inputs, rough=True)
+
     def size(self, error: Matrix, shortfall: Matrix | None = None) -> float:
         """`shortfall` is what the layers before have left out of the output, for the held-out tokens."""
         if self.inputs is None:
             weighted = error if self._outputs is None else self._outputs @ error
             return float(self.importance @ np.einsum("nj,nj->j", error, weighted))
-        missed = self.inputs @ error.T
+        missed = product(self._packed, error)
         if shortfall is not None:
             missed += shortfall[: len(missed)]
-        weighted = missed if self._outputs is None else missed @ self._outputs
+        weighted = missed if self._outputs is None else product(missed, self._outputs, rough=True)
         return float(np.einsum("tn,tn->t", missed, weighted).sum(dtype=np.float64))
 
 
@@ -76,7 +83,7 @@ def values_of(rows: Quantized) -> Matrix:
         return np.asarray(rows.decompress())
     scale = rows.scale.reshape(height, -1)
     zero_point = np.zeros_like(scale) if rows.zero_point is None else rows.zero_point.reshape(height, -1)
-    return Codes(rows.codes.reshape(height, -1), fmt.bits, fmt.lowest < 0, scale, zero_point)[:]
+    return widened(Codes(rows.codes.reshape(height, -1), fmt.bits, fmt.lowest < 0, scale, zero_point))
 
 
 def trial_rows(weight: NDArray[Any], count: int = TRIAL_ROWS) -> NDArray[Any]:
@@ -88,7 +95,7 @@ class Trial:
 
     def __init__(self, engine: Engine, rows: NDArray[Any], judge: Judge) -> None:
         self._engine, self._judge = engine.on_the_host, judge
-        self._rows: Matrix = np.ascontiguousarray(rows, np.float32) * judge.factors
+        self._rows: Matrix = widened(rows) * judge.factors
 
     def error(self, scheme: Scheme, searches: bool) -> float:
         """The sum of squares of their output's error."""

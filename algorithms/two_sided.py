@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .gptq import Hessian
-from .grid import Grid
+from ..primitives.matmul import product
+from .grid import Grid, transposed
+from .hessian import Hessian, inverse_of_unit_lower
 from .sensitivity import OutputMoment
 from .stats import Matrix
 
@@ -31,10 +32,10 @@ def two_sided(rows: Matrix, across: Hessian, rounded: Callable[[Matrix], tuple[G
     for start in range(0, len(rows), size):
         block = slice(start, start + size)
         feedback = across.feedback[block]
-        within = feedback[:, block] + np.eye(len(feedback), dtype=np.float32)
-        pull = (np.linalg.inv(within) @ feedback[:, :start]) @ errors[:start]
+        passed = inverse_of_unit_lower(feedback[:, block]) @ feedback[:, :start]
+        pull = product(passed, errors[:start].T, rough=True)
         grid, own = rounded(np.asarray(wanted[block] + pull, np.float32))
-        errors[block] = wanted[block] - (own * grid.scale[:, None]).reshape(rows.shape[1], -1).T
+        errors[block] = wanted[block] - transposed((own * grid.scale[:, None]).reshape(rows.shape[1], -1))
         grids.append(grid)
         steps.append(own)
     back = np.argsort(across.order)

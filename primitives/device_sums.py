@@ -13,8 +13,8 @@ from .matmul import Summing, TokenSums
 from .scales import Floats
 
 
-def summing_on(device: str) -> Summing:
-    return TokenSums if device == "CPU" else partial(_DeviceSums, device)
+def summing_on(device: str, rough: bool = False) -> Summing:
+    return partial(TokenSums, rough=rough) if device == "CPU" else partial(_DeviceSums, device)
 
 
 class _Product:
@@ -33,7 +33,7 @@ class _DeviceSums(TokenSums):
         super().__init__(tokens)
         self._device = device
 
-    def add_square(self, total: Floats) -> None:
+    def add_square(self, total: Floats, mirrors: bool = True) -> None:
         self.add_product(total, self._tokens)
 
     def add_product(self, total: Floats, others: Floats) -> None:

@@ -20,7 +20,7 @@ from .packing import pack, unpack
 from .parallel import usable_cores
 from .quantized import Quantized
 from .scales import Floats
-from .search import Search
+from .search import Search, shortened_importance
 from .sweep import Sweep
 from .tables import learn_table
 from .toggles import Toggles
@@ -74,7 +74,7 @@ class Engine:
         """`out`, a NumPy buffer of the packed size, receives the codes."""
         primitive = Primitive(fmt, fits_scale=given is None, invert_scale=invert_scale)
         order, _ = layout.as_groups()
-        direct = out is not None and order is None and primitive.packs and self._serving(fmt).arrays is NUMPY
+        direct = out is not None and order is None and primitive.packs and self.backend.arrays is NUMPY
         job = self._run(primitive, weight, layout, given, out if direct else None)
         codes, fmt = job.result, job.primitive.format
         if order is not None or not primitive.packs:
@@ -86,6 +86,14 @@ class Engine:
         zero_point = None if job.zero_point is None else home.adopt(job.zero_point).reshape(layout.scale_shape)
         scale = home.adopt(job.scale).reshape(layout.scale_shape)
         return Quantized(home.adopt(codes) if out is None else out, scale, zero_point, fmt, layout)
+
+    def fit(self, weight: Array, fmt: Format, layout: Layout) -> Quantized:
+        """As `compress`, for a caller that needs no codes. The native kernel then makes none."""
+        if not isinstance(self.backend, NativeBackend):
+            return self.compress(weight, fmt, layout)
+        job = self._run(Primitive(fmt), weight, layout, None, np.empty(0, np.uint8))
+        zero_point = None if job.zero_point is None else job.zero_point.reshape(layout.scale_shape)
+        return Quantized(job.result, job.scale.reshape(layout.scale_shape), zero_point, job.primitive.format, layout)
 
     def compress_decompress(
         self, weight: Array, fmt: Format, layout: Layout, given: Given | None = None, invert_scale: bool = False
@@ -107,7 +115,7 @@ class Engine:
         """
         layout, size = Layout(rows.shape, (1,), group_size), group_size or rows.shape[1]
         values = np.ascontiguousarray(rows).reshape(len(rows), -1, size)
-        job = Search(fmt, values, factors.reshape(-1, size), importance.reshape(-1, size))
+        job = Search(fmt, values, factors.reshape(-1, size), shortened_importance(importance, fmt).reshape(-1, size))
         codes, scale, zero_point = next(filter(None, (backend.search(job) for backend in self._with_the_host())))
         zero_point = None if zero_point is None else zero_point.reshape(layout.scale_shape)
         return Quantized(codes, scale.reshape(layout.scale_shape), zero_point, fmt, layout)
@@ -128,12 +136,8 @@ class Engine:
     def _with_the_host(self) -> tuple[Backend, ...]:
         return self.backend, self.on_the_host.backend, NumpyBackend()
 
-    def _serving(self, fmt: Format) -> Backend:
-        """The native kernel has no tables, which NumPy rounds on the same device."""
-        return NumpyBackend() if fmt.table is not None and isinstance(self.backend, NativeBackend) else self.backend
-
     def _run(self, primitive: Primitive, weight: Array, layout: Layout, given: Given | None, out: Array) -> Job:
-        backend, fmt = self._serving(primitive.format), primitive.format
+        backend, fmt = self.backend, primitive.format
         order, shape = layout.as_groups()
         values = self._narrowed(backend.arrays.adopt(weight))
         groups = backend.arrays.dense(values.reshape(layout.grouped_shape), order).reshape(shape)
@@ -168,7 +172,7 @@ class Engine:
         scale, zero_point = given
         if (zero_point is None) != fmt.symmetric:
             raise WcompressError(f"{fmt.name} {'takes no' if fmt.symmetric else 'needs a'} zero point.")
-        arrays = self._serving(fmt).arrays
+        arrays = self.backend.arrays
         scale = _one_per_group(arrays, scale, "scale", layout, shape)
         if not ((abs(scale) >= _SMALLEST_SCALE) & (abs(scale) <= _LARGEST_SCALE)).all():
             raise WcompressError("Every scale must be finite and not zero: its size between 2^-100 and 2^126.")

@@ -4,6 +4,11 @@ The first code takes the lowest bits, and i4 is two's complement. With split pla
 their low bits and one of their top bits, each with the first code highest.
 """
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from .arrays import Array, Arrays, arrays_of
 from .formats import Format
 
@@ -24,13 +29,25 @@ def _runs(fmt: Format, count: int, arrays: Arrays) -> tuple[_Places, Array]:
     return places, runs
 
 
+def pack_pairs(codes: NDArray[Any], fmt: Format, out: NDArray[np.uint8]) -> None:
+    """Contiguous 4-bit codes, a byte each and even in number, into `out`. As words, NumPy does many at a time."""
+    words = codes.view("<u2")
+    words = (words & 0x0F0F if fmt.lowest else words) * 0x0110  # both now lie in the upper byte
+    words >>= 8
+    np.copyto(out, words.reshape(out.shape), "unsafe")
+
+
 def pack(codes: Array, fmt: Format) -> Array:
     """Whole numbers of any type and shape as flat bytes."""
     arrays = arrays_of(codes)
     flat = arrays.cast(arrays.cast(codes, "int8" if fmt.lowest else "uint8"), "uint8").reshape(-1)
     if fmt.bits == 8:
         return flat
-    if fmt.bits == 4:  # the common case, in fewer passes
+    if fmt.bits == 4 and isinstance(flat, np.ndarray) and len(flat) % 2 == 0:
+        packed = np.empty(len(flat) // 2, np.uint8)
+        pack_pairs(np.ascontiguousarray(flat), fmt, packed)
+        return packed
+    if fmt.bits == 4:  # in fewer passes than the others
         packed = flat[0::2] & 15
         packed[: len(flat) // 2] |= flat[1::2] << 4
         return packed

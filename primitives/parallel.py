@@ -58,8 +58,8 @@ def for_each(work: Callable[[T], object], items: Sequence[T], threads: int) -> N
     try:
         drain()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        if started := [helper for helper in helpers if not helper.cancel()]:
+            wait(started)
     for helper in started:
         helper.result()
 

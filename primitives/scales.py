@@ -38,6 +38,9 @@ def as_stored(scale: Floats, fmt: Format) -> tuple[NDArray[Any], float | None]:
 
     That unit is a power of two, so it changes no scale but those over 2^14 times smaller than the weight's largest.
     """
+    if fmt.scale_type == "f8e8m0":  # they are powers of two, and this is many times as fast as a conversion
+        exponents = scale.astype(np.float32, copy=False).view(np.uint32) >> 23
+        return exponents.astype(np.uint8).view(STORED_TYPES[fmt.scale_type]), None
     if fmt.scale_type != "f8e4m3":
         return scale.astype(STORED_TYPES[fmt.scale_type]), None
     unit = 2.0 ** float(np.ceil(np.log2(np.abs(scale).max() / _E4M3_MOST)))

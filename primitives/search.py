@@ -3,7 +3,8 @@
 Every candidate rounds the group. Its scale is then refitted to those codes by least squares, weighting each input by
 its importance, and the candidate that leaves the least error wins. The first candidate is min/max, so no group ends
 worse than that. Values are float32 and shaped `[candidates, groups, group size, rows]`, so that every sum runs down
-a column in one order on all backends.
+a column in one order on all backends. Factors are shortened until their products with integer levels are exact, so a
+fused multiply-add gives the same sums.
 """
 
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from .tables import levels_of
 CANDIDATES = 16  # the lanes of the widest vectors
 _ZERO_POINT_SHIFT = 0.5  # from the centre of the range, in steps
 _HUGE = 3e38
+_FLOAT_BITS, _FACTOR_BITS, _PULL_BITS = 24, 12, 16
 
 Found = tuple[NDArray[np.uint8], Floats, NDArray[np.uint8] | None]  # packed codes, scales and zero points
 
@@ -43,7 +45,7 @@ class Search:
     format: Format
     values: NDArray[Any]  # [rows, groups, group size], in their stored type
     factors: Floats  # [groups, group size], by which they are multiplied first
-    importance: Floats  # like the factors, and above zero
+    importance: Floats  # like the factors, above zero, and `shortened_importance`
 
 
 @lru_cache(32)
@@ -64,8 +66,17 @@ def candidates_of(fmt: Format) -> Floats:
 
 
 def splitter_of(fmt: Format) -> float:
-    """Rounds a float to as many bits as a stored scale has, by Veltkamp's splitting."""
-    return 2.0 ** (24 - scale_bits(fmt)) + 1
+    """For as many bits as a stored scale has."""
+    return _splitter(scale_bits(fmt))
+
+
+def _splitter(bits: int) -> float:
+    return 2.0 ** (_FLOAT_BITS - bits) + 1
+
+
+def shortened_importance(importance: Floats, fmt: Format) -> Floats:
+    """To the bits that the square of a level leaves."""
+    return (importance.view(np.int32) & -(1 << 2 * fmt.bits)).view(np.float32)
 
 
 def _product(ops: SearchOps, x: Value, y: Value) -> Value:
@@ -73,11 +84,15 @@ def _product(ops: SearchOps, x: Value, y: Value) -> Value:
     return ops.clamp(x * y, -_HUGE, _HUGE)
 
 
+def _shortened(ops: SearchOps, x: Value, bits: int) -> Value:
+    """Rounded to so many significant bits, by Veltkamp's splitting."""
+    shifted = _product(ops, x, _splitter(bits))
+    return shifted - ops.clamp(shifted - x, -_HUGE, _HUGE)  # a GPU's compiler may otherwise cancel it
+
+
 def _storable(ops: SearchOps, size: Value, fmt: Format) -> Value:
-    size = ops.clamp(size, F16_LEAST, largest_scale(fmt))
-    shifted = _product(ops, size, splitter_of(fmt))
-    excess = ops.clamp(shifted - size, -_HUGE, _HUGE)  # a GPU's compiler may otherwise cancel it
-    return ops.round((shifted - excess) * (1 / F16_LEAST)) * F16_LEAST
+    size = _shortened(ops, ops.clamp(size, F16_LEAST, largest_scale(fmt)), scale_bits(fmt))
+    return ops.round(size * (1 / F16_LEAST)) * F16_LEAST
 
 
 def _nearest(ops: SearchOps, steps: Value, zero_point: Value | None, fmt: Format) -> Value:
@@ -97,10 +112,10 @@ def search(ops: SearchOps, x: Value, importance: Value, fmt: Format) -> tuple[Va
     elif fmt.table is None:
         signs = signs * ops.select(below < above, -1.0, 1.0)
 
-    steps = x * ops.divide(signs, sizes)
+    steps = _shortened(ops, x, _FACTOR_BITS) * _shortened(ops, ops.divide(signs, sizes), _FACTOR_BITS)
     levels = _nearest(ops, steps, zero_points, fmt) if fmt.table is None else ops.level(steps, fmt)
-    weighted = levels * importance
-    matched, energy = ops.across("sum", weighted * x, 2), ops.across("sum", weighted * levels, 2)
+    pulls = _shortened(ops, _product(ops, x, importance), _PULL_BITS)
+    matched, energy = ops.across("sum", levels * pulls, 2), ops.across("sum", levels * levels * importance, 2)
     scales = _storable(ops, ops.divide(matched, ops.clamp(energy, 2.0**-100, _HUGE)) * signs, fmt) * signs
     gains = scales * (matched + matched - _product(ops, scales, energy))  # what each takes off the error
 

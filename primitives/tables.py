@@ -27,12 +27,12 @@ class Levels:
         ends = np.arange(1 << 16, dtype=np.uint32) << 16 | np.array([[0], [0xFFFF]], np.uint32)
         with np.errstate(invalid="ignore"):
             found = np.searchsorted(self.bounds[:-1], ends.view(np.float32))
-        self._guesses = found.min(0).astype(np.uint8)
+        self.guesses = found.min(0).astype(np.uint8)
         self._corrections = int(np.ptp(found, axis=0)[np.isfinite(ends.view(np.float32)).all(0)].max())
 
     def index(self, steps: NDArray[Any]) -> NDArray[np.uint8]:
         """Of the level nearest to each float32 value. A tie goes to the lower one."""
-        index: NDArray[np.uint8] = self._guesses.take(steps.view(np.uint32) >> 16)
+        index: NDArray[np.uint8] = self.guesses.take(steps.view(np.uint32) >> 16)
         for _ in range(self._corrections):
             index += steps > self.bounds.take(index)
         return index

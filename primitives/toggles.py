@@ -17,6 +17,12 @@ _VALUES: dict[str, Mapping[str, Any]] = {
     "int8_output": _SWITCH,
     "share_outputs": _SWITCH,
 }
+_BEYOND = {  # by oneDNN's name for a limit
+    **dict.fromkeys(["SSE41", "AVX", "AVX2"], ("avx_vnni", "avx512", "avx512_vnni", "amx")),
+    **dict.fromkeys(["AVX2_VNNI", "AVX2_VNNI_2"], ("avx512", "avx512_vnni", "amx")),
+    "AVX512_CORE": ("avx_vnni", "avx512_vnni", "amx"),
+    **dict.fromkeys(["AVX512_CORE_VNNI", "AVX512_CORE_BF16", "AVX512_CORE_FP16", "AVX10_1_512"], ("amx",)),
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,12 @@ class Toggles:
             elif text := os.environ.get(name.upper()):
                 chosen[name] = values[one_of(text, values, f"The environment variable {name.upper()}")]
         return cls(**chosen, any_named=bool(chosen))
+
+
+def allows_instructions(name: str) -> bool:
+    """ONEDNN_MAX_CPU_ISA holds OpenVINO's kernels to older instructions, and so it holds ours."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    return name not in _BEYOND.get(limit, ())
 
 
 def cache_folder() -> Path:

@@ -13,13 +13,13 @@ from ..extensions import HOW_TO_GET_THEM, load_extension
 from ..formats import Format
 from ..packing import pack
 from ..parallel import for_each
-from ..scales import largest_scale
+from ..scales import largest_scale, scale_bits
 from ..search import CANDIDATES, Found, Search, candidates_of, splitter_of
 from ..sweep import Sweep
 from ..tables import levels_of
+from ..toggles import allows_instructions
 from .base import Backend, Job
 
-MAX_LEVELS = 16  # of a table that the search and the sweep take
 _SEARCH_COST = 2  # for a byte of values, in what min/max takes for one
 _LEAST_PER_THREAD = 1 << 17  # fewer values are done before another thread wakes
 _PARTS_PER_THREAD = 4  # so that a delayed thread holds up little
@@ -33,21 +33,23 @@ def extension() -> ModuleType | None:
 def instruction_sets() -> tuple[str, ...]:
     """Those that were built and that this processor runs, fastest first."""
     module = extension()
-    return module.instruction_sets() if module else ()
+    return tuple(filter(allows_instructions, module.instruction_sets())) if module else ()
 
 
-def kernel_arguments(job: Job) -> tuple[int, ...]:
-    """The job's settings in the order of `wc_job` in csrc/job.h."""
+def kernel_arguments(job: Job) -> tuple[tuple[int, ...], Array]:
+    """The job's settings in the order of `wc_job` in csrc/job.h, and its table."""
     primitive = job.primitive
-    return (
+    settings = (
         FLOAT_TYPES.index(dtype_name(job.groups)),
         primitive.format.bits,
         primitive.format.symmetric,
         primitive.fits_scale,
         primitive.decompresses,
         primitive.invert_scale,
+        scale_bits(primitive.format),
         *job.groups.shape,
     )
+    return settings, _table_of(primitive.format)
 
 
 def search_arguments(job: Search) -> tuple[Any, ...]:
@@ -60,8 +62,8 @@ def search_arguments(job: Search) -> tuple[Any, ...]:
 
 def sweep_arguments(job: Sweep) -> tuple[Any, ...]:
     """In the order of `wc_sweep`."""
-    settings = job.format.bits, job.format.symmetric, *job.targets.shape
-    inputs = np.ascontiguousarray(job.feedback), job.targets, job.scale, job.zero_point, job.wanted
+    settings = job.format.bits, job.format.symmetric, *job.wanted.shape
+    inputs = job.groups, job.feedback, job.gains, job.pulls, job.scale, job.zero_point, job.wanted
     return settings, _table_of(job.format), *inputs, job.errors, job.steps
 
 
@@ -74,7 +76,10 @@ def _in_every_lane(fmt: Format) -> Array:
 
 @lru_cache(32)
 def _table_of(fmt: Format) -> Array:
-    return np.array(() if fmt.table is None else (levels_of(fmt).values, levels_of(fmt).codes), np.float32)
+    if fmt.table is None:
+        return np.empty(0, np.uint8)
+    levels = levels_of(fmt)
+    return np.append(np.array([levels.values, levels.codes], np.float32).view(np.uint8), levels.guesses)
 
 
 class NativeBackend(Backend):
@@ -91,12 +96,10 @@ class NativeBackend(Backend):
     def run(self, job: Job) -> bool:
         zero_point = bytearray() if job.zero_point is None else job.zero_point
         buffers = (job.groups.view(np.uint8), job.scale, zero_point, job.result)
-        return all(self._spread(self._module.run, job.groups.size, kernel_arguments(job), *buffers))
+        return all(self._spread(self._module.run, job.groups.size, *kernel_arguments(job), *buffers))
 
-    def search(self, job: Search) -> Found | None:
+    def search(self, job: Search) -> Found:
         fmt, (rows, groups, _) = job.format, job.values.shape
-        if len(fmt.table or ()) > MAX_LEVELS:
-            return None
         scale = np.empty((rows, groups, 1), np.float32)
         zero_point = np.empty(0 if fmt.symmetric else scale.shape, np.uint8)
         codes = np.empty(fmt.packed_bytes(job.values.size) if fmt.bits == 4 else job.values.size, np.uint8)
@@ -109,9 +112,7 @@ class NativeBackend(Backend):
         self._spread(self._module.search, values.size * _SEARCH_COST, settings, values, *others)
 
     def sweep(self, job: Sweep) -> bool:
-        return len(job.format.table or ()) <= MAX_LEVELS and self._module.sweep(
-            self.instruction_set, *sweep_arguments(job)
-        )
+        return bool(self._module.sweep(self.instruction_set, *sweep_arguments(job)))
 
     def _spread(self, kernel: Callable[..., bool], values: int, *arguments: object) -> list[bool]:
         worthwhile = max(1, values // _LEAST_PER_THREAD)

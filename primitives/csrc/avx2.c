@@ -3,7 +3,7 @@
 #ifdef WC_X86
 #include <immintrin.h>
 
-#define TARGET WC_TARGET("avx2,f16c")
+#define TARGET WC_TARGET("avx2,f16c,fma")
 #define INLINE WC_INLINE TARGET
 #define LANES 8
 #define BITS _mm256_castps_si256
@@ -21,9 +21,19 @@ INLINE vec subtract(vec a, vec b) { return _mm256_sub_ps(a, b); }
 INLINE vec multiply(vec a, vec b) { return _mm256_mul_ps(a, b); }
 INLINE vec divide(vec a, vec b) { return _mm256_div_ps(a, b); }
 INLINE vec clamp(vec x, vec low, vec high) { return _mm256_min_ps(_mm256_max_ps(x, low), high); }
+INLINE vec minimum(vec a, vec b) { return _mm256_min_ps(a, b); }
+INLINE vec add_exact(vec sum, vec a, vec b) { return _mm256_fmadd_ps(a, b, sum); }
 INLINE vec nearest(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 INLINE vec max_signed(vec a, vec b) { return FLOATS(_mm256_max_epi32(BITS(a), BITS(b))); }
 INLINE vec max_unsigned(vec a, vec b) { return FLOATS(_mm256_max_epu32(BITS(a), BITS(b))); }
+
+INLINE vec forked(vec place, vec x, vec bound) {
+    return FLOATS(_mm256_sub_epi32(_mm256_add_epi32(BITS(place), BITS(place)), BITS(_mm256_cmp_ps(x, bound, _CMP_GT_OQ))));
+}
+INLINE vec one_of_8(const float *entries, vec place) { return _mm256_permutevar8x32_ps(load_f32(entries), BITS(place)); }
+INLINE vec one_of_16(const float *entries, vec place) {
+    return _mm256_blendv_ps(one_of_8(entries, place), one_of_8(entries + 8, place), FLOATS(_mm256_slli_epi32(BITS(place), 28)));
+}
 
 INLINE uint32_t fold_unsigned(vec x) {
     __m128i m = _mm_max_epu32(_mm256_castsi256_si128(BITS(x)), _mm256_extracti128_si256(BITS(x), 1));
@@ -34,7 +44,8 @@ INLINE uint32_t fold_unsigned(vec x) {
 /* Signed maxima start from zero, so no lane is negative. */
 INLINE uint32_t fold_signed(vec x) { return fold_unsigned(x); }
 
-#define HAS_RANGE_OF_HALVES
+#include "halves.h"
+
 INLINE void range_of_halves(const uint8_t *values, size_t count, int dtype, uint32_t *positive, uint32_t *negative) {
     __m256i above = _mm256_setzero_si256(), below = above;
     for (const uint8_t *end = values + 2 * count; values < end; values += 2 * STEP)
@@ -42,13 +53,7 @@ INLINE void range_of_halves(const uint8_t *values, size_t count, int dtype, uint
             __m256i x = _mm256_loadu_si256((const __m256i *)values + v);
             above = _mm256_max_epi16(above, x), below = _mm256_max_epu16(below, x);
         }
-    __m256i both = _mm256_max_epu16(_mm256_permute2x128_si256(above, below, 0x21), _mm256_blend_epi32(above, below, 0xf0));
-    __m128i ones = _mm_set1_epi8(-1); /* the one instruction across lanes finds a minimum */
-    __m128i ends = _mm_unpacklo_epi16(_mm_minpos_epu16(_mm_xor_si128(_mm256_castsi256_si128(both), ones)),
-                                      _mm_minpos_epu16(_mm_xor_si128(_mm256_extracti128_si256(both, 1), ones)));
-    ends = _mm_xor_si128(ends, ones);
-    ends = dtype == WC_F16 ? _mm_castps_si128(_mm_cvtph_ps(ends)) : _mm_unpacklo_epi16(_mm_setzero_si128(), ends);
-    *positive = (uint32_t)_mm_cvtsi128_si32(ends), *negative = (uint32_t)_mm_extract_epi32(ends, 1);
+    fold_halves(above, below, dtype, positive, negative);
 }
 
 /* The low byte of each code, in order. */

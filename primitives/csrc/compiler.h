@@ -32,7 +32,10 @@
 
 #ifdef WC_X86
 #define WC_PREFETCH(address) _mm_prefetch((const char *)(address), _MM_HINT_T0)
-WC_INLINE void wc_cpuid(uint32_t leaf, uint32_t registers[4]) { __cpuidex((int *)registers, (int)leaf, 0); }
+#define WC_BUILDS_VNNI 1 /* as every version with C11 does */
+WC_INLINE void wc_cpuid(uint32_t leaf, uint32_t part, uint32_t registers[4]) {
+    __cpuidex((int *)registers, (int)leaf, (int)part);
+}
 WC_INLINE uint64_t wc_saved_state(void) { return (uint64_t)_xgetbv(0); }
 #else
 #define WC_PREFETCH(address) __prefetch((const void *)(address))
@@ -66,8 +69,8 @@ WC_INLINE int wc_highest_bit(uint32_t word) { return 31 - __builtin_clz(word); }
 WC_INLINE uint64_t wc_swap_bytes(uint64_t word) { return __builtin_bswap64(word); }
 
 #ifdef WC_X86
-WC_INLINE void wc_cpuid(uint32_t leaf, uint32_t registers[4]) {
-    __asm__("cpuid" : "=a"(registers[0]), "=b"(registers[1]), "=c"(registers[2]), "=d"(registers[3]) : "a"(leaf), "c"(0));
+WC_INLINE void wc_cpuid(uint32_t leaf, uint32_t part, uint32_t registers[4]) {
+    __asm__("cpuid" : "=a"(registers[0]), "=b"(registers[1]), "=c"(registers[2]), "=d"(registers[3]) : "a"(leaf), "c"(part));
 }
 
 /* Which registers the system saves between threads. */
@@ -82,7 +85,25 @@ WC_INLINE uint64_t wc_saved_state(void) {
     __asm__("cmp %4, %0; cmovb %2, %0; cmovb %3, %1" : "+&r"(a), "+&r"(b) : "r"(new_a), "r"(new_b), "r"(limit) : "cc")
 
 /* GCC would regroup a long sum of integer vectors, and run out of registers. */
-#define WC_IN_A_REGISTER(vector) __asm__("" : "+x"(vector))
+#define WC_IN_A_REGISTER(vector) __asm__("" : "+v"(vector))
+
+#if __GNUC__ >= 11 || __clang_major__ >= 14
+#define WC_BUILDS_VNNI 1
+#ifdef __linux__
+#define WC_BUILDS_AMX 1
+
+/* Linux saves the tiles only for a process that has asked: arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). */
+WC_INLINE int wc_may_use_tiles(void) {
+    long failed;
+    __asm__ volatile("syscall" : "=a"(failed) : "a"(158L), "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory");
+    return !failed;
+}
+
+/* GCC does not know that the tile instructions read memory. */
+#define WC_STORES_DONE(address) __asm__ volatile("" : : "r"(address) : "memory")
+#define WC_PREFETCH_FAR(address) __builtin_prefetch((const void *)(address), 0, 2)
+#endif
+#endif
 
 #ifdef __GLIBC__ /* its loader picks a copy for the processor */
 #define WC_CLONED __attribute__((target_clones("avx2", "default")))

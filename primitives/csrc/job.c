@@ -1,32 +1,12 @@
 #include "job.h"
-
-#ifdef WC_X86
-enum { EAX, EBX, ECX, EDX };
-
-static int has_all(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; }
-
-/* The processor must have the instructions, and the system must save their registers. */
-static int x86_sets(wc_instruction_set *found) {
-    const uint32_t fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
-    const uint32_t bmi = 1u << 3 | 1u << 8, avx2 = 1u << 5;
-    const uint32_t avx512 = 1u << 16 | 1u << 17 | 1u << 28 | 1u << 30 | 1u << 31; /* F, DQ, CD, BW and VL */
-    const uint64_t ymm_state = 0x06, zmm_state = 0xe6;
-    uint32_t highest[4], basic[4], extended[4];
-    wc_cpuid(0, highest), wc_cpuid(1, basic), wc_cpuid(7, extended);
-    /* MSVC may use any instruction of an /arch, and not only those that the kernels name. */
-    if (highest[EAX] < 7 || !has_all(basic[ECX], fma | osxsave | avx | f16c) || !has_all(extended[EBX], bmi | avx2))
-        return 0;
-    int count = 0;
-    if (has_all(extended[EBX], avx512) && has_all(wc_saved_state(), zmm_state)) found[count++] = wc_avx512;
-    if (has_all(wc_saved_state(), ymm_state)) found[count++] = wc_avx2;
-    return count;
-}
-#endif
+#include "x86.h"
 
 int wc_instruction_sets(wc_instruction_set found[WC_MAX_SETS]) {
     int count = 0;
 #ifdef WC_X86
-    count = x86_sets(found);
+    wc_features has = wc_x86_features();
+    if (has.avx512) found[count++] = wc_avx512;
+    if (has.avx2) found[count++] = wc_avx2;
 #endif
 #ifdef WC_ARM
     found[count++] = wc_neon;
@@ -35,9 +15,16 @@ int wc_instruction_sets(wc_instruction_set found[WC_MAX_SETS]) {
     return count;
 }
 
+static const char *check_levels(int bits, wc_buffer table) {
+    if (bits < 2 || bits > 8) return "codes must have 2 to 8 bits";
+    int fits = table.bytes > WC_GUESSES && table.bytes % 8 == 0 && wc_level_count(table) <= WC_MAX_LEVELS;
+    return fits || !table.bytes ? NULL : "the table has the wrong size";
+}
+
 const char *wc_check(const wc_job *job) {
     if (job->dtype < WC_F32 || job->dtype > WC_BF16) return "unknown weight type";
-    if (job->bits < 2 || job->bits > 8) return "codes must have 2 to 8 bits";
+    if (job->scale_bits < 1 || job->scale_bits > WC_F16_BITS) return "scales must have 1 to 11 bits";
+    if (job->table.bytes && !job->symmetric) return "a table has no zero points";
     if (!job->outer || !job->size || !job->inner) return "the weight is empty";
     if (job->inner > 1 && job->inner % 2) return "the inner axis must have length one or an even length";
     if (job->outer > SIZE_MAX / 8 / job->size / job->inner) return "the shape is too large";
@@ -45,14 +32,9 @@ const char *wc_check(const wc_job *job) {
     if (job->groups.bytes != count * (job->dtype == WC_F32 ? 4 : 2)) return "the weight's buffer has the wrong size";
     if (job->scale.bytes != groups * 4) return "the scale's buffer has the wrong size";
     if (job->zero_point.bytes != (job->symmetric ? 0 : groups)) return "the zero point's buffer has the wrong size";
-    if (job->result.bytes != (job->decompresses ? count * 4 : job->bits == 4 ? (count + 1) / 2 : count))
-        return "the result's buffer has the wrong size";
-    return NULL;
-}
-
-static const char *check_levels(int bits, wc_buffer table) {
-    if (bits < 2 || bits > 8) return "codes must have 2 to 8 bits";
-    return table.bytes % 8 || table.bytes > WC_MAX_LEVELS * 8 ? "the table has the wrong size" : NULL;
+    size_t result_bytes = job->decompresses ? count * 4 : job->bits == 4 ? (count + 1) / 2 : count;
+    if (job->result.bytes && job->result.bytes != result_bytes) return "the result's buffer has the wrong size";
+    return check_levels(job->bits, job->table);
 }
 
 const char *wc_check_search(const wc_search *s) {
@@ -70,8 +52,12 @@ const char *wc_check_search(const wc_search *s) {
 const char *wc_check_sweep(const wc_sweep *s) {
     if (!s->inputs || !s->outputs) return "the weight is empty";
     if (s->inputs > WC_MAX_SWEPT || s->outputs > SIZE_MAX / 8 / WC_MAX_SWEPT) return "the shape is too large";
-    size_t all = s->inputs * s->outputs * 4;
-    int fits = s->feedback.bytes == s->inputs * s->inputs * 4 && s->targets.bytes == all && s->scale.bytes == all &&
-               s->zero_point.bytes == all && s->wanted.bytes == all && s->errors.bytes == all && s->steps.bytes == all;
-    return fits ? check_levels(s->bits, s->table) : "a buffer has the wrong size";
+    size_t all = s->inputs * s->outputs * 4, groups = s->scale.bytes / 4 / s->outputs;
+    int fits = s->groups.bytes == s->inputs * 4 && s->feedback.bytes == s->inputs * s->inputs * 4 &&
+               s->gains.bytes == s->inputs * 4 && s->pulls.bytes == all && s->zero_point.bytes == s->scale.bytes &&
+               s->wanted.bytes == all && s->errors.bytes == all && s->steps.bytes == all;
+    if (!fits) return "a buffer has the wrong size";
+    for (size_t row = 0; row < s->inputs; row++)
+        if ((size_t)((const int32_t *)s->groups.data)[row] >= groups) return "an input's group has no scales";
+    return check_levels(s->bits, s->table);
 }

@@ -16,22 +16,28 @@ typedef struct {
     size_t bytes;
 } wc_buffer;
 
-/* Codes of 4 bits are packed, and others take a byte each. */
+#define WC_MAX_LEVELS 256
+#define WC_GUESSES 65536
+#define WC_F16_BITS 11
+
+/* A table's buffer is empty for integers. Otherwise it holds the levels, their codes and the guesses of tables.py. */
+WC_INLINE size_t wc_level_count(wc_buffer table) { return table.bytes ? (table.bytes - WC_GUESSES) / 8 : 0; }
+
+/* Codes of 4 bits are packed, and others take a byte each. With an empty result, only the scales are fitted. */
 typedef struct {
-    int dtype, bits, symmetric, fits_scale, decompresses, invert_scale;
+    int dtype, bits, symmetric, fits_scale, decompresses, invert_scale, scale_bits;
     size_t outer, size, inner; /* one scale spans the middle axis */
-    wc_buffer groups, scale, zero_point, result;
+    wc_buffer table, groups, scale, zero_point, result;
 } wc_job;
 
 /* Does one of `parts` disjoint shares of a checked job. Returns 0 if it met NaN or infinity. */
 typedef int wc_kernel(const wc_job *job, size_t part, size_t parts);
 
 #define WC_CANDIDATES 16
-#define WC_MAX_LEVELS 16
-#define WC_MAX_SWEPT 128
+#define WC_MAX_SWEPT 256
 
 /* A `Search` of search.py, on finite values. Codes of 4 bits are packed, and others take a byte each.
- * `table` is empty for integers. `candidates` has the three rows of `candidates_of`. */
+ * `candidates` has the three rows of `candidates_of`. */
 typedef struct {
     int dtype, bits, symmetric;
     size_t rows, groups, size;
@@ -41,11 +47,11 @@ typedef struct {
 
 typedef void wc_search_kernel(const wc_search *search, size_t part, size_t parts);
 
-/* A `Sweep` of sweep.py. Every buffer holds f32. */
+/* A `Sweep` of sweep.py. `groups` holds int32, and the later buffers f32. */
 typedef struct {
     int bits, symmetric;
     size_t inputs, outputs;
-    wc_buffer table, feedback, targets, scale, zero_point, wanted, errors, steps;
+    wc_buffer table, groups, feedback, gains, pulls, scale, zero_point, wanted, errors, steps;
 } wc_sweep;
 
 typedef void wc_sweep_kernel(const wc_sweep *sweep);

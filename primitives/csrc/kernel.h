@@ -3,8 +3,11 @@
  * The including file defines TARGET, INLINE, LANES, the type `vec`, and:
  *   load_f32, load_f16, load_bf16, store_f32, splat     unaligned moves of LANES values
  *   add, subtract, multiply, divide, clamp, nearest     IEEE arithmetic; `nearest` rounds ties to even
+ *   minimum, add_exact                                  `add_exact` adds a product that needs no rounding, fused or not
  *   max_signed, max_unsigned, fold_signed, fold_unsigned    maxima of the bit patterns, by lane and across lanes
  *   store_bytes, store_nibbles                          round STEP clamped values and pack them
+ *   forked, one_of_8, one_of_16                         places, which are integers in a `vec`: twice each, plus one
+ *                                                       where a value is above its bound; and the floats at them
  * It may define range_of_halves, which gives both maxima of whole steps of 16-bit values without widening them all.
  *
  * Read as integers, a float's bits order the positive values when signed and the negative ones when unsigned. So two
@@ -23,20 +26,23 @@
 #define EXPONENT 0x7f800000u
 #define UNROLLED WC_UNROLL(8)
 
-/* A job by value, so that stores to its buffers cannot be thought to change it. */
-typedef struct {
-    int dtype, bits, symmetric, fits_scale, decompresses, invert_scale;
-    size_t size, inner, width;
-    const uint8_t *groups;
-    uint8_t *scale, *zero_point, *result;
-    float lowest, highest;
-} work;
-
 INLINE float from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, 4);
     return value;
 }
+
+#include "table.h"
+
+/* A job by value, so that stores to its buffers cannot be thought to change it. */
+typedef struct {
+    int dtype, bits, symmetric, fits_scale, decompresses, invert_scale, scale_bits;
+    const table *table; /* NULL for integers */
+    size_t size, inner, width;
+    const uint8_t *groups;
+    uint8_t *scale, *zero_point, *result;
+    float lowest, highest;
+} work;
 
 INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
@@ -82,6 +88,8 @@ INLINE void store_step(work w, size_t index, size_t count, const vec x[VECTORS])
 
 INLINE vec encode(work w, vec x, vec scale, vec inverse, vec zero_point) {
     vec steps = w.invert_scale ? multiply(x, inverse) : divide(x, scale);
+    if (w.table && w.decompresses) return multiply(nearest_entry(w.table, w.table->levels, steps), scale);
+    if (w.table) return nearest_entry(w.table, w.table->codes, steps);
     if (!w.symmetric) steps = add(steps, zero_point);
     steps = clamp(steps, splat(w.lowest), splat(w.highest));
     return w.decompresses ? multiply(subtract(nearest(steps), zero_point), scale) : steps;
@@ -93,7 +101,8 @@ INLINE int is_constant(work w, size_t first) {
     return 1;
 }
 
-/* Finds a group's scale and zero point from its two maxima, or reads the given ones. `first` is its first value. */
+/* Finds a group's scale and zero point from its two maxima, or reads the given ones. `first` is its first value.
+ * For a table it finds only the largest magnitude, of which `fit_tables` makes many scales at once. */
 INLINE int fit(work w, size_t group, size_t first, uint32_t positive, uint32_t negative, float *scale, float *zero) {
     negative = negative & SIGN ? negative ^ SIGN : 0;
     if (positive >= EXPONENT || negative >= EXPONENT) return 0;
@@ -103,6 +112,7 @@ INLINE int fit(work w, size_t group, size_t first, uint32_t positive, uint32_t n
         return 1;
     }
     float above = from_bits(positive), below = from_bits(negative), step;
+    if (w.table) return *scale = above > below ? above : below, *zero = 0.0f, 1;
     if (w.symmetric) {
         if (negative == 0 && is_constant(w, first)) negative = positive; /* the one case where |min| = max > 0 */
         uint32_t flip = (uint32_t)(negative < positive) << 31;           /* no branch: it would be a coin toss */
@@ -119,6 +129,12 @@ INLINE int fit(work w, size_t group, size_t first, uint32_t positive, uint32_t n
         w.zero_point[group] = (uint8_t)*zero;
     }
     return 1;
+}
+
+INLINE void fit_tables(work w, size_t first, size_t count, float *scales) {
+    if (!w.table || !w.fits_scale) return;
+    table_scales(w.table->outermost, w.scale_bits, count, scales);
+    memcpy(w.scale + first * 4, scales, count * 4);
 }
 
 INLINE void measure_step(work w, size_t index, size_t count, vec *positive, vec *negative) {
@@ -158,10 +174,13 @@ INLINE int run_rows(work w, size_t first, size_t count) {
     for (size_t g = 0; g < count; g++) {
         size_t start = (first + g) * w.size;
         uint32_t positive, negative;
+        for (size_t line = 0; !w.result && line < w.size * w.width; line += 64)
+            WC_PREFETCH((uintptr_t)w.groups + start * w.width + line + 4096);
         measure_group(w, start, &positive, &negative);
         if (!fit(w, first + g, start, positive, negative, scales + g, zeros + g)) return 0;
     }
-    for (size_t g = 0; g < count; g++) {
+    fit_tables(w, first, count, scales);
+    for (size_t g = 0; g < count && w.result; g++) {
         size_t start = (first + g) * w.size;
         vec scale = splat(scales[g]), zero = splat(zeros[g]);
         vec inverse = w.invert_scale ? splat(1.0f / scales[g]) : scale;
@@ -198,9 +217,10 @@ INLINE int run_columns(work w, size_t slab, size_t column, size_t count) {
         scales[c] = 1.0f, zeros[c] = 0.0f;
         size_t group = slab * w.inner + column + c;
         if (c < count && !fit(w, group, start + c, positive[c], negative[c], scales + c, zeros + c)) return 0;
-        inverses[c] = w.invert_scale ? 1.0f / scales[c] : 1.0f;
     }
-    for (size_t row = 0; row < w.size; row++)
+    fit_tables(w, slab * w.inner + column, count, scales);
+    for (size_t c = 0; c < (count + STEP - 1) / STEP * STEP; c++) inverses[c] = w.invert_scale ? 1.0f / scales[c] : 1.0f;
+    for (size_t row = 0; row < w.size && w.result; row++)
         for (size_t c = 0; c < count; c += STEP) {
             size_t index = start + row * w.inner + c;
             load_step(w, index, least(STEP, count - c), x);
@@ -231,6 +251,9 @@ INLINE int run_typed(work w, int dtype, size_t outer, size_t part, size_t parts)
     w.dtype = dtype, w.width = dtype == WC_F32 ? 4 : 2;
     if (w.decompresses || w.invert_scale) return run_share(w, outer, part, parts);
     w.decompresses = w.invert_scale = 0;
+    if (w.table && w.bits == 4 && w.fits_scale) return w.bits = 4, w.symmetric = w.fits_scale = 1, run_share(w, outer, part, parts);
+    if (w.table) return w.symmetric = 1, run_share(w, outer, part, parts);
+    w.table = NULL;
     if (w.bits == 8) return w.bits = 8, run_share(w, outer, part, parts);
     if (!w.symmetric && w.fits_scale) return w.bits = 4, w.symmetric = 0, w.fits_scale = 1, run_share(w, outer, part, parts);
     return w.bits = 4, run_share(w, outer, part, parts);
@@ -238,7 +261,11 @@ INLINE int run_typed(work w, int dtype, size_t outer, size_t part, size_t parts)
 
 static TARGET int run_job(const wc_job *job, size_t part, size_t parts) {
     float lowest = job->symmetric ? -(float)(1 << (job->bits - 1)) : 0.0f;
+    table t;
+    read_table(job->table, &t);
     work w = {
+        .table = t.count ? &t : NULL,
+        .scale_bits = job->scale_bits,
         .bits = job->bits == 4 ? 4 : 8, /* as they are stored */
         .symmetric = job->symmetric,
         .fits_scale = job->fits_scale,
@@ -249,7 +276,7 @@ static TARGET int run_job(const wc_job *job, size_t part, size_t parts) {
         .groups = job->groups.data,
         .scale = job->scale.data,
         .zero_point = job->zero_point.data,
-        .result = job->result.data,
+        .result = job->result.bytes ? job->result.data : NULL,
         .lowest = lowest,
         .highest = lowest + (float)((1 << job->bits) - 1),
     };

@@ -29,22 +29,27 @@ static const wc_instruction_set *find_set(const char *name, Py_ssize_t part, Py_
     return NULL;
 }
 
+static PyObject *finish(Py_buffer *views, int count, const char *fault, int outcome) {
+    for (int i = 0; i < count; i++) PyBuffer_Release(&views[i]);
+    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyBool_FromLong(outcome);
+}
+
 static PyObject *run(PyObject *module, PyObject *args) {
     const char *name;
     wc_job job;
     Py_ssize_t outer, size, inner, part, parts;
-    Py_buffer views[4];
-    if (!PyArg_ParseTuple(args, "s(iiiiiinnn)y*y*y*w*nn", &name, &job.dtype, &job.bits, &job.symmetric,
-                          &job.fits_scale, &job.decompresses, &job.invert_scale, &outer, &size, &inner, &views[0],
-                          &views[1], &views[2], &views[3], &part, &parts))
+    Py_buffer v[5];
+    if (!PyArg_ParseTuple(args, "s(iiiiiiinnn)y*y*y*y*w*nn", &name, &job.dtype, &job.bits, &job.symmetric,
+                          &job.fits_scale, &job.decompresses, &job.invert_scale, &job.scale_bits, &outer, &size, &inner,
+                          &v[0], &v[1], &v[2], &v[3], &v[4], &part, &parts))
         return NULL;
     job.outer = (size_t)outer, job.size = (size_t)size, job.inner = (size_t)inner;
-    job.groups = buffer_of(&views[0]), job.scale = buffer_of(&views[1]);
-    job.zero_point = buffer_of(&views[2]), job.result = buffer_of(&views[3]);
+    wc_buffer *buffers[] = {&job.table, &job.groups, &job.scale, &job.zero_point, &job.result};
+    for (int i = 0; i < 5; i++) *buffers[i] = buffer_of(&v[i]);
 
     const char *fault = wc_check(&job);
     const wc_instruction_set *set = find_set(name, part, parts, &fault);
-    if (job.fits_scale && (views[1].readonly || views[2].readonly)) fault = "an output buffer is read-only";
+    if (job.fits_scale && (v[2].readonly || v[3].readonly)) fault = "an output buffer is read-only";
 
     int finite = 0;
     if (!fault) {
@@ -52,13 +57,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
         finite = set->run(&job, (size_t)part, (size_t)parts);
         Py_END_ALLOW_THREADS
     }
-    for (int i = 0; i < 4; i++) PyBuffer_Release(&views[i]);
-    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyBool_FromLong(finite);
-}
-
-static PyObject *finish(Py_buffer views[8], const char *fault) {
-    for (int i = 0; i < 8; i++) PyBuffer_Release(&views[i]);
-    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : PyBool_FromLong(1);
+    return finish(v, 5, fault, finite);
 }
 
 static PyObject *search(PyObject *module, PyObject *args) {
@@ -81,21 +80,21 @@ static PyObject *search(PyObject *module, PyObject *args) {
         set->search(&job, (size_t)part, (size_t)parts);
         Py_END_ALLOW_THREADS
     }
-    return finish(v, fault);
+    return finish(v, 8, fault, 1);
 }
 
 static PyObject *sweep(PyObject *module, PyObject *args) {
     const char *name;
     wc_sweep job;
     Py_ssize_t inputs, outputs;
-    Py_buffer v[8];
-    if (!PyArg_ParseTuple(args, "s(iinn)y*y*y*y*y*y*w*w*", &name, &job.bits, &job.symmetric, &inputs, &outputs, &v[0],
-                          &v[1], &v[2], &v[3], &v[4], &v[5], &v[6], &v[7]))
+    Py_buffer v[10];
+    if (!PyArg_ParseTuple(args, "s(iinn)y*y*y*y*y*y*y*y*w*w*", &name, &job.bits, &job.symmetric, &inputs, &outputs, &v[0],
+                          &v[1], &v[2], &v[3], &v[4], &v[5], &v[6], &v[7], &v[8], &v[9]))
         return NULL;
     job.inputs = (size_t)inputs, job.outputs = (size_t)outputs;
-    wc_buffer *buffers[] = {&job.table,      &job.feedback, &job.targets, &job.scale,
-                            &job.zero_point, &job.wanted,   &job.errors,  &job.steps};
-    for (int i = 0; i < 8; i++) *buffers[i] = buffer_of(&v[i]);
+    wc_buffer *buffers[] = {&job.table, &job.groups,     &job.feedback, &job.gains,  &job.pulls,
+                            &job.scale, &job.zero_point, &job.wanted,   &job.errors, &job.steps};
+    for (int i = 0; i < 10; i++) *buffers[i] = buffer_of(&v[i]);
     const char *fault = wc_check_sweep(&job);
     const wc_instruction_set *set = find_set(name, 0, 1, &fault);
     if (!fault) {
@@ -103,12 +102,12 @@ static PyObject *sweep(PyObject *module, PyObject *args) {
         set->sweep(&job);
         Py_END_ALLOW_THREADS
     }
-    return finish(v, fault);
+    return finish(v, 10, fault, 1);
 }
 
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those that this processor runs, fastest first."},
-    {"run", run, METH_VARARGS, "run(instruction_set, settings, groups, scale, zero_point, result, part, parts)"},
+    {"run", run, METH_VARARGS, "run(instruction_set, settings, table, groups, scale, zero_point, result, part, parts)"},
     {"search", search, METH_VARARGS, "Finds each group's scale and zero point, and rounds it."},
     {"sweep", sweep, METH_VARARGS, "Rounds a block of inputs in turn, as GPTQ does."},
     {NULL, NULL, 0, NULL},

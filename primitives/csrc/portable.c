@@ -43,11 +43,17 @@ INLINE vec subtract(vec a, vec b) { return splat(a.value - b.value); }
 INLINE vec multiply(vec a, vec b) { return splat(a.value * b.value); }
 INLINE vec divide(vec a, vec b) { return splat(a.value / b.value); }
 INLINE vec clamp(vec x, vec low, vec high) { return x.value > high.value ? high : x.value > low.value ? x : low; }
+INLINE vec minimum(vec a, vec b) { return a.value < b.value ? a : b; }
+INLINE vec add_exact(vec sum, vec a, vec b) { return add(sum, multiply(a, b)); }
 INLINE vec nearest(vec x) { return splat(rintf(x.value)); }
 INLINE vec max_signed(vec a, vec b) { return a.as_signed > b.as_signed ? a : b; }
 INLINE vec max_unsigned(vec a, vec b) { return a.bits > b.bits ? a : b; }
 INLINE uint32_t fold_signed(vec x) { return x.bits; }
 INLINE uint32_t fold_unsigned(vec x) { return x.bits; }
+
+INLINE vec forked(vec place, vec x, vec bound) { return (vec){.bits = 2 * place.bits + (x.value > bound.value)}; }
+INLINE vec one_of_16(const float *entries, vec place) { return splat(entries[place.bits]); }
+INLINE vec one_of_8(const float *entries, vec place) { return one_of_16(entries, place); }
 
 /* Adding 1.5 * 2^23 rounds to even, and leaves the code in the low bits. */
 INLINE uint8_t to_byte(vec x) { return (uint8_t)splat(x.value + 0x1.8p23f).bits; }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from wcompress.algorithms.balance import balancing_factors
-from wcompress.algorithms.gptq import Hessian
+from wcompress.algorithms.hessian import Hessian
 from wcompress.algorithms.layer import LayerSolver, Method, hessian_of
 from wcompress.algorithms.rotation import Rotated, random_reflection
 from wcompress.algorithms.stats import Stats, Upstream

@@ -312,6 +312,22 @@ def test_bench_on_a_model(cli_json, source):
     assert all(0 < row["compress_s"] < row["file_to_file_s"] and row["peak_mb"] > 10 for row in rows)
 
 
+def test_bench_finds_the_serial_share_by_amdahls_law(cli):
+    from wcompress.bench.scaling import scaling_row
+
+    row = scaling_row("fast", alone=10, together=4, threads=4)
+    assert (row["serial_share"], row["projected_8_cores_s"]) == pytest.approx((0.2, 3))
+    fails(cli("bench", "--scaling"), "--scaling needs --model")
+
+
+@pytest.mark.slow
+def test_bench_of_scaling(cli_json, source):
+    (row,) = cli_json("bench", "--model", source, "--scaling", "--only", "fast", "--threads", "2", "--repeats", "1")[
+        "rows"
+    ]
+    assert min(row["one_thread_s"], row["all_threads_s"], row["projected_16_cores_s"]) > 0
+
+
 @pytest.mark.slow
 def test_bench_of_accuracy(cli_json, exported, tmp_path):
     (tmp_path / "text.txt").write_text("The model is judged on this short text. " * 20)

@@ -18,6 +18,7 @@ from wcompress.primitives.sweep import Sweep
 
 MODES = [name for name, fmt in FORMATS.items() if fmt.bits >= 4 and fmt.table is None]
 NARROW = [name for name, fmt in FORMATS.items() if fmt.bits < 4]
+TABLES = [name for name, fmt in FORMATS.items() if fmt.table and not fmt.learned]
 DTYPES = ["float32", "float16", "bfloat16"]
 KINDS = ["gaussian", "ties", "denormal", "extreme", "one_signed", "constant", "any_bits", "zeros"]
 REFERENCE = Engine(NumpyBackend())
@@ -100,10 +101,11 @@ def searched(engine, mode, shape, group_size, dtype="float16"):
 
 
 def swept(engine, mode, inputs=37, outputs=45):
-    fmt, (targets, wanted, errors, sizes) = FORMATS[mode], weight_of("gaussian", (4, inputs, outputs), "float32")
-    feedback, scale = 5 * weight_of("gaussian", (inputs, inputs), "float32"), (np.abs(sizes) + 0.03) / fmt.steps
-    zero_point, steps = np.full_like(scale, 0 if fmt.symmetric else fmt.highest // 2), np.zeros_like(scale)
-    engine.sweep(Sweep(fmt, feedback, targets, scale, zero_point, wanted, errors, steps))
+    fmt, (pulls, wanted, errors, sizes) = FORMATS[mode], weight_of("gaussian", (4, inputs, outputs), "float32")
+    feedback, scale = 5 * weight_of("gaussian", (inputs, inputs), "float32"), (np.abs(sizes[:3]) + 0.03) / fmt.steps
+    zero_point, steps = np.full_like(scale, 0 if fmt.symmetric else fmt.highest // 2), np.zeros_like(wanted)
+    groups, gains = np.arange(inputs, dtype=np.int32) % len(scale), np.linspace(0.5, 1.5, inputs, dtype=np.float32)
+    engine.sweep(Sweep(fmt, groups, feedback, gains, pulls, scale, zero_point, wanted, errors, steps))
     return (steps + 0).tobytes(), errors.tobytes()  # a zero's sign is of no account
 
 

@@ -1,5 +1,5 @@
 /* Runs jobs from standard input on the instruction set that is named, with every buffer in an exact allocation.
- * A job is nine int64 settings, then its buffers, each an int64 size and its bytes. The outputs come back.
+ * A job is ten int64 settings, then its buffers, each an int64 size and its bytes. The outputs come back.
  * A first setting of -1 asks for the search, whose three float settings come as its first buffer, and -2 for the sweep. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,14 +21,15 @@ static void finish(wc_buffer buffer, int is_output) {
     free(buffer.data);
 }
 
-static void run_job(const wc_instruction_set *set, const int64_t s[9]) {
-    wc_job job = {(int)s[0], (int)s[1], (int)s[2], (int)s[3], (int)s[4], (int)s[5], s[6], s[7], s[8]};
+static void run_job(const wc_instruction_set *set, const int64_t s[10]) {
+    wc_job job = {(int)s[0], (int)s[1], (int)s[2], (int)s[3], (int)s[4], (int)s[5], (int)s[6], s[7], s[8], s[9]};
+    job.table = read_buffer();
     job.groups = read_buffer(), job.scale = read_buffer(), job.zero_point = read_buffer(), job.result = read_buffer();
     if (wc_check(&job)) exit(4);
     char finite = 1;
     for (size_t part = 3; part--;) finite &= set->run(&job, part, 3);
     fwrite(&finite, 1, 1, stdout);
-    finish(job.groups, 0), finish(job.scale, 1), finish(job.zero_point, 1), finish(job.result, 1);
+    finish(job.table, 0), finish(job.groups, 0), finish(job.scale, 1), finish(job.zero_point, 1), finish(job.result, 1);
 }
 
 static void run_search(const wc_instruction_set *set, const int64_t s[6]) {
@@ -46,12 +47,12 @@ static void run_search(const wc_instruction_set *set, const int64_t s[6]) {
 
 static void run_sweep(const wc_instruction_set *set, const int64_t s[4]) {
     wc_sweep sweep = {(int)s[0], (int)s[1], s[2], s[3]};
-    wc_buffer *buffers[] = {&sweep.table,      &sweep.feedback, &sweep.targets, &sweep.scale,
-                            &sweep.zero_point, &sweep.wanted,   &sweep.errors,  &sweep.steps};
-    for (int i = 0; i < 8; i++) *buffers[i] = read_buffer();
+    wc_buffer *buffers[] = {&sweep.table, &sweep.groups,     &sweep.feedback, &sweep.gains,  &sweep.pulls,
+                            &sweep.scale, &sweep.zero_point, &sweep.wanted,   &sweep.errors, &sweep.steps};
+    for (int i = 0; i < 10; i++) *buffers[i] = read_buffer();
     if (wc_check_sweep(&sweep)) exit(4);
     set->sweep(&sweep);
-    for (int i = 0; i < 8; i++) finish(*buffers[i], i >= 6);
+    for (int i = 0; i < 10; i++) finish(*buffers[i], i >= 8);
 }
 
 int main(int argc, char **argv) {
@@ -59,7 +60,7 @@ int main(int argc, char **argv) {
     for (int i = wc_instruction_sets(sets); i--;)
         if (argc == 2 && !strcmp(argv[1], sets[i].name)) set = &sets[i];
     if (!set) return 3;
-    for (int64_t s[9]; fread(s, sizeof s, 1, stdin) == 1; fflush(stdout))
+    for (int64_t s[10]; fread(s, sizeof s, 1, stdin) == 1; fflush(stdout))
         if (s[0] == -1)
             run_search(set, s + 1);
         else if (s[0] == -2)

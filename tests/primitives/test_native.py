@@ -15,7 +15,7 @@ from wcompress.primitives.backends import native
 from wcompress.primitives.engine import Engine
 from wcompress.primitives.errors import NonFiniteError
 
-from .cases import DTYPES, REFERENCE, case_of, cases, searched, swept, weight_of
+from .cases import DTYPES, MODES, NARROW, REFERENCE, TABLES, case_of, cases, searched, swept, weight_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +27,7 @@ class Driver(native.NativeBackend):
         self.process = process
 
     def send(self, settings, *arrays):
-        self.process.stdin.write(np.int64([*settings, *[0] * (9 - len(settings))]).tobytes())
+        self.process.stdin.write(np.int64([*settings, *[0] * (10 - len(settings))]).tobytes())
         for array in arrays:
             self.process.stdin.write(np.int64(array.nbytes).tobytes() + array.tobytes())
         self.process.stdin.flush()
@@ -38,7 +38,7 @@ class Driver(native.NativeBackend):
 
     def run(self, job):
         outputs = [job.scale, np.zeros(0, np.uint8) if job.zero_point is None else job.zero_point, job.result]
-        self.send(native.kernel_arguments(job), job.groups, *outputs)
+        self.send(*native.kernel_arguments(job), job.groups, *outputs)
         finite = self.process.stdout.read(1)
         assert finite, "the driver died"
         self.receive(*outputs)
@@ -69,12 +69,12 @@ def check_program(command):
         engine = Engine(Driver(process))
 
         @settings(max_examples=250)
-        @given(cases())
+        @given(cases((*MODES, *NARROW, *TABLES)))
         def check(case):
             assert case.run(engine) == case.run(REFERENCE)
 
         check()
-        for mode in ("int4_asym", "int3_sym", "int8_asym", "nf4"):
+        for mode in ("int4_asym", "int3_sym", "int8_asym", "nf4", "fp8_e4m3"):
             assert searched(engine, mode, (5, 210), 70) == searched(REFERENCE, mode, (5, 210), 70)
             assert swept(engine, mode) == swept(REFERENCE, mode)
         for dtype in DTYPES:
@@ -106,7 +106,7 @@ def test_the_sanitizers_find_nothing(tmp_path):
 
 def test_only_one_header_knows_the_compiler():
     of_one_compiler = re.compile(r"\b__\w+|\b_[A-Z]\w+|#\s*pragma|\btypeof\b")
-    intrinsic = re.compile(r"__m\d+i?|_(MM|CMP)_\w+")
+    intrinsic = re.compile(r"__m\d+i?|__mmask\d+|_(MM|CMP)_\w+")
     files = [file for file in (ROOT / "primitives/csrc").rglob("*.[ch]") if file.name != "compiler.h"]
     words = {word for file in files for word in of_one_compiler.findall(file.read_text())}
     assert "__m512" in words
@@ -114,8 +114,14 @@ def test_only_one_header_knows_the_compiler():
 
 
 def call(name="portable", shape=(2, 8, 1), part=0, **changed):
-    buffers = {"groups": bytes(64), "scale": bytearray(8), "zero_point": bytearray(2), "result": bytearray(8)}
-    return native.extension().run(name, (0, 4, 0, 1, 0, 0, *shape), *(buffers | changed).values(), part, 1)
+    buffers = {
+        "table": b"",
+        "groups": bytes(64),
+        "scale": bytearray(8),
+        "zero_point": bytearray(2),
+        "result": bytearray(8),
+    }
+    return native.extension().run(name, (0, 4, 0, 1, 0, 0, 11, *shape), *(buffers | changed).values(), part, 1)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +131,7 @@ def call(name="portable", shape=(2, 8, 1), part=0, **changed):
         ({"scale": bytearray(4)}, "scale's buffer"),
         ({"zero_point": bytearray(1)}, "zero point's buffer"),
         ({"result": bytearray(9)}, "result's buffer"),
+        ({"table": bytes(65544)}, "no zero points"),
         ({"scale": bytes(8)}, "read-only"),
         ({"shape": (2**62, 2**3, 1)}, "too large"),
         ({"shape": (-2, -8, 1)}, "too large"),

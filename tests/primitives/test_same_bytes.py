@@ -8,7 +8,7 @@ from wcompress.primitives.errors import NonFiniteError, RangeError
 from wcompress.primitives.formats import FORMATS
 from wcompress.primitives.layout import Layout
 
-from .cases import DTYPES, KINDS, MODES, REFERENCE, case_of, cases, engines, weight_of
+from .cases import DTYPES, KINDS, MODES, NARROW, REFERENCE, TABLES, case_of, cases, engines, weight_of
 
 pytestmark = [pytest.mark.windows, pytest.mark.parametrize("make_engine", engines())]
 
@@ -24,7 +24,7 @@ def test_on_generated_cases(make_engine):
     engine = make_engine()
 
     @settings(max_examples=3 if compiles_slowly(engine) else EXAMPLES[engine.backend.name])
-    @given(cases() if engine.backend.name == "native" else cases(MODES))
+    @given(cases((*MODES, *MODES, *NARROW, *TABLES)) if engine.backend.name == "native" else cases(MODES))
     def check(case):
         assert case.run(engine) == case.run(REFERENCE)
 
@@ -76,3 +76,13 @@ def test_a_range_beyond_float32_is_refused(make_engine):
     weight = np.tile(np.float32([3e38, -3e38]), (4, 32))
     with pytest.raises(RangeError):
         make_engine().compress(weight, FORMATS["int4_asym"], Layout(weight.shape, (1,)))
+
+
+@pytest.mark.parametrize("mode", ["int4_asym", "int8_sym", "nf4"])
+def test_fitting_alone_finds_the_same_grid(make_engine, mode):
+    engine, weight, layout = make_engine(), weight_of("gaussian", (64, 128), "float16"), Layout((64, 128), (1,), 32)
+    if compiles_slowly(engine):
+        pytest.skip("it only compresses")
+    found, expected = engine.fit(weight, FORMATS[mode], layout), REFERENCE.compress(weight, FORMATS[mode], layout)
+    assert np.array_equal(found.scale, expected.scale)
+    assert np.array_equal(found.zero_point, expected.zero_point)

@@ -6,7 +6,7 @@ import openvino.opset13 as op
 import pytest
 
 from wcompress import INT4_ASYM, plan_compression
-from wcompress.algorithms.gptq import Hessian
+from wcompress.algorithms.hessian import Hessian
 from wcompress.primitives.formats import FORMATS, Scheme
 from wcompress.quantization.allocation.losses import Estimator
 from wcompress.quantization.calibration.graph import GraphObserver

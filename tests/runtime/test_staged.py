@@ -6,7 +6,7 @@ import openvino.opset13 as op
 import pytest
 
 from wcompress import compress_weights
-from wcompress.primitives.matmul import kernels
+from wcompress.primitives.units import kernels
 from wcompress.runtime import reuse, staged
 from wcompress.runtime.backward.cuts import Probe
 from wcompress.runtime.backward.passes import Backward
@@ -79,3 +79,8 @@ def test_a_backward_pass_multiplies_by_the_same_weights_the_other_way(products, 
     assert {each.flags.c_contiguous for each in products} == {True, False}
     monkeypatch.setattr(reuse, "kernels", lambda: None)
     assert relative_error(found, gradient()) < 2e-3
+
+
+def test_rough_products_are_as_near_as_bf16_allows(products):
+    (outputs,) = outputs_for_few_tokens(blocks("f16"), [{"x": X}], rough=True)
+    assert (relative_error(outputs[0], run(blocks("f16"), [X])[0]) < 2e-2, len(products)) == (True, 6)

@@ -12,13 +12,15 @@ from typing import Any
 
 from ..primitives.backends.native import instruction_sets
 from ..primitives.errors import WcompressError
-from ..primitives.formats import Scheme
+from ..primitives.formats import FORMATS, Scheme
 from ..system.leftovers import temporary_folder
 from ..system.terminal import progress
 from . import llama_cpp
 from .contenders import is_torch_device
 from .processes import Measured, measure, worker_command
 from .results import Results, Settings, selected
+
+_TABLES = ("nf4", "mxfp4")  # which are timed beside int4, at `fast`
 
 
 def bench_model(folder: Path, settings: Settings) -> Results:
@@ -61,6 +63,11 @@ def scheme_options(scheme: Scheme) -> dict[str, Any]:
     return {"mode": scheme.format.name, "group_size": scheme.group_size or -1}
 
 
+def effort_options(source: Path, settings: Settings, effort: str) -> dict[str, Any]:
+    tokenizer = {"tokenizer": str(source.parent)} if (source.parent / "tokenizer_config.json").exists() else {}
+    return scheme_options(settings.scheme) | tokenizer | {"effort": effort}
+
+
 def _contenders(source: Path, output: Path, gguf: Path, settings: Settings) -> dict[str, Callable[[], list[str]]]:
     device, threads = settings.device, settings.threads
     backends: dict[str, str | None] = {"native": None} if instruction_sets() else {}
@@ -72,6 +79,12 @@ def _contenders(source: Path, output: Path, gguf: Path, settings: Settings) -> d
         name: partial(worker_command, name, source, output, options | {"effort": "fast", "backend": name, "device": on})
         for name, on in backends.items()
     }
+    for mode in _TABLES if settings.scheme.format.name == "int4_asym" else ():
+        own = {"mode": mode, "group_size": FORMATS[mode].group_size or options["group_size"], "effort": "fast"}
+        found[mode] = partial(worker_command, mode, source, output, own)
+    found["balanced"] = partial(
+        worker_command, "balanced", source, output, effort_options(source, settings, "balanced")
+    )
     if find_spec("nncf"):
         found["nncf"] = partial(worker_command, "nncf", source, output, options)
     if (program := shutil.which("llama-quantize")) and find_spec("gguf"):

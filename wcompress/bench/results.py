@@ -11,6 +11,7 @@ from typing import Any
 from ..primitives.backends.native import instruction_sets
 from ..primitives.errors import WcompressError
 from ..primitives.formats import Scheme
+from ..primitives.units import unit_for
 from ..system.terminal import table
 from ..version import __version__
 from .contenders import is_torch_device
@@ -49,6 +50,7 @@ def machine(threads: int) -> dict[str, Any]:
     return {
         "processor": name[1] if name else platform.processor() or platform.machine(),
         "instruction_set": next(iter(instruction_sets()), None),
+        "products": unit_for(rough=True),
         "threads": threads,
         "wcompress": __version__,
         **{package: installed[package] for package in ("openvino", "nncf", "torch", "numpy") if package in installed},

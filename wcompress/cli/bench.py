@@ -18,6 +18,15 @@ def run(args: Namespace) -> Results:
     threads = usable_cores() if args.threads is None else whole_number(args.threads, "--threads")
     repeats = (3 if args.model else 7) if args.repeats is None else whole_number(args.repeats, "--repeats")
     settings = Settings(scheme=scheme, only=args.only, device=args.device, threads=threads, repeats=repeats)
+    if args.scaling:
+        others = (args.accuracy, args.archive, args.checkpoint, args.dataset, args.eval_dataset, args.device)
+        if args.model is None or any(others) or args.shapes or args.dtypes:
+            raise WcompressError(
+                "--scaling needs --model, and goes only with --mode, --group-size, --only, --threads and --repeats."
+            )
+        from ..bench.scaling import bench_scaling
+
+        return bench_scaling(args.model, settings)
     if args.checkpoint and not args.accuracy:
         others = (args.model, args.archive, args.eval_dataset, args.shapes, args.dtypes, args.device)
         if any(others) or args.repeats:

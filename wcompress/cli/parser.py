@@ -200,6 +200,7 @@ def _bench(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--accuracy", action="store_true", help="with --model: KL, size, time and memory of each effort"
     )
+    parser.add_argument("--scaling", action="store_true", help="with --model: what each effort gains from more cores")
     parser.add_argument("--archive", action="store_true", help="with --model: lossless coding, beside zstd and ZipNN")
     parser.add_argument(
         "--checkpoint",

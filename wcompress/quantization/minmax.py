@@ -43,6 +43,7 @@ class _Result:
     error: float = 0.0
     fault: str = ""
     non_finite: str = ""
+    reach: float = math.inf  # of its widest grid, which is about its largest value or more
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ class MinMax:
             return _Result(self.format, non_finite=error.finding)
         except RangeError:
             return _Result(self.format, fault=_TOO_LARGE)
-        if (fault := _storage_fault(quantized, self.slabs)) or not self.keeps:
-            return _Result(quantized.format, fault=fault)
+        reach = max(float(quantized.scale.max()), -float(quantized.scale.min())) * quantized.format.steps
+        if (fault := _storage_fault(quantized, reach, self.slabs)) or not self.keeps:
+            return _Result(quantized.format, fault=fault, reach=reach)
         return _Result(quantized.format, quantized, _sampled_error(engine, last, values))
 
     def _runs(self, engine: Engine) -> tuple[Quantized, Quantized, Array]:
@@ -84,9 +86,9 @@ class MinMax:
         fmt, layout, slabs = self.format, self.layout, self.slabs
         is_huge = layout.count > 2 * _RUN_VALUES and isinstance(slabs[0], np.ndarray)
         is_in_rows = layout.axes == (len(layout.shape) - 1,) and layout.reduction % 8 == 0
-        if not (is_huge and is_in_rows and fmt.table is None and len(slabs) in (1, layout.shape[0])):
+        if not (is_huge and is_in_rows and not fmt.learned and len(slabs) in (1, layout.shape[0])):
             weight = self._whole()
-            quantized = engine.compress(weight, fmt, layout, out=self.out)
+            quantized = self._rounded(engine, weight, layout, self.out)
             return quantized, quantized, weight
         codes = np.empty(fmt.packed_bytes(layout.count), np.uint8) if self.out is None else self.out
         count, files, runs = min(-(-layout.count // _RUN_VALUES), layout.shape[0]), MappedFiles(), list[Quantized]()
@@ -96,13 +98,18 @@ class MinMax:
             rows = (np.concatenate(stored) if stored[1:] else stored[0]).reshape(-1, *layout.shape[1:])
             out = codes.reshape(layout.shape[0], -1)[run].reshape(-1)
             try:
-                runs.append(engine.compress(rows, fmt, replace(layout, shape=rows.shape), out=out))
+                runs.append(self._rounded(engine, rows, replace(layout, shape=rows.shape), out))
             except NonFiniteError:
                 raise engine.non_finite(self._whole()) from None
             for each in stored:
                 files.release(each)
         zero_point = None if fmt.symmetric else np.concatenate([run.zero_point for run in runs])
         return Quantized(codes, np.concatenate([run.scale for run in runs]), zero_point, fmt, layout), runs[-1], rows
+
+    def _rounded(self, engine: Engine, values: Array, layout: Layout, out: Array) -> Quantized:
+        if self.keeps:
+            return engine.compress(values, self.format, layout, out=out)
+        return engine.fit(values, self.format, layout)
 
     def _whole(self) -> Array:
         return (np.concatenate(self.slabs) if self.slabs[1:] else self.slabs[0]).reshape(self.layout.shape)
@@ -113,11 +120,16 @@ def schemes_of(choices: Choices) -> dict[WeightInfo, Scheme]:
 
 
 def solve(
-    target: Target, schemes: Schemes, resources: Resources, solution: Solution | None
+    target: Target,
+    schemes: Schemes,
+    resources: Resources,
+    solution: Solution | None,
+    reaches: dict[WeightInfo, float] | None = None,
 ) -> tuple[dict[WeightInfo, Scheme], Choices]:
     """The schemes as they turned out, and the weights whose values force them to be kept.
 
-    The results go into `solution`. Without one, the weights are only checked.
+    The results go into `solution`. Without one, the weights are only checked, and `reaches` gets about the largest
+    magnitude of each, or more.
     """
     fitted: dict[WeightInfo, Scheme] = {}
     kept: Choices = {}
@@ -132,6 +144,8 @@ def solve(
             raise WcompressError(
                 f"{weight.name} holds {result.non_finite}. Fix the checkpoint, or skip it with ignored_scope."
             )
+        if reaches is not None:
+            reaches[weight] = result.reach
         if result.fault:
             kept[weight] = Choice(None, result.fault)
         else:
@@ -186,14 +200,21 @@ def _sampled_error(engine: Engine, quantized: Quantized, weight: Array) -> float
     return math.sqrt(np.square(error, dtype=float).sum() / (np.square(groups, dtype=float).sum() or 1))
 
 
-def _storage_fault(quantized: Quantized, slabs: list[Array]) -> str:
+def _typical(scale: Array) -> float:
+    """The root of their mean square."""
+    flat = scale.reshape(-1)
+    total = np.einsum("i,i->", flat, flat) if isinstance(flat, np.ndarray) else (flat * flat).sum()
+    return math.sqrt(float(total) / len(flat))
+
+
+def _storage_fault(quantized: Quantized, reach: float, slabs: list[Array]) -> str:
     """Models store scales as f16, and may multiply by them in f16."""
     scale, steps = quantized.scale, quantized.format.steps
-    if max(float(scale.max()), -float(scale.min())) * steps > _F16_REACH:
+    if reach > _F16_REACH:
         return _TOO_LARGE
     # Below this, rounding a typical scale moves the outer levels by more than rounding the codes does.
     # A table's codes are chosen against the rounded scale, so its outer levels may lie far out.
     least = F16_LEAST * (16 if quantized.format.table else max(steps, 4))
-    if math.sqrt(float((scale * scale).mean())) < least and any(slab.any() for slab in slabs):
+    if _typical(scale) < least and any(slab.any() for slab in slabs):
         return _TOO_SMALL
     return ""

@@ -29,6 +29,8 @@ _CLEAR_GAIN_VALUES, _CLEAR_GAIN_TOKENS = 100_000_000, 256
 # Times the error that min/max leaves. Around an outlier a few tokens decide it, so a small gain may be chance.
 _MOST_ERROR_WITH_OUTLIER, _MOST_ERROR_WITH_OUTLIER_AND_GPTQ = 0.8, 2 / 3
 _MOST_KEPT_INPUTS = 200_000  # of all the weights; the statistics of each take a kilobyte
+# Beside the errors of 4 bits, those of bf16 are a ten-thousandth. A smaller model would gain little time by it.
+_LEAST_ROUGH_VALUES = 50_000_000
 _LONG_RUN_VALUES = 1_000_000_000  # calibrating so many takes over ten seconds
 # The verdict's windows. Beside GPTQ, more are cheap.
 _VERDICT_LENGTH, _VERDICT_WINDOWS, _VERDICT_WINDOWS_WITH_GPTQ = 64, 2, 8
@@ -76,6 +78,7 @@ class Strategy:
     holds_out: bool = False  # every eighth item of the dataset
     keeps_stats: bool = False  # from the allocation, for the rounding
     overlaps: bool = False  # the original runs on the verdict's data meanwhile
+    rough: bool = False  # the model is run with products of bf16's precision, where that is faster
     is_long: bool = False
     calibration: DataSize = DataSize()  # noqa: RUF009
     verdict: DataSize = DataSize()  # noqa: RUF009
@@ -188,6 +191,7 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
         holds_out=holds_out,
         keeps_stats=request.allocates and facts.inputs <= _MOST_KEPT_INPUTS,
         overlaps=facts.is_graph and not (is_slow or unmeasured),  # a module's hooks would get in its way
+        rough=facts.rounds_below_8_bits and static is None and facts.values > _LEAST_ROUGH_VALUES,
         is_long=method.gptq
         or static is not None
         or request.allocates

@@ -12,6 +12,7 @@ from ..system.memory import available_memory, free_swap, total_memory
 from ..system.terminal import size_text
 
 MOST_FLOAT_VALUES = 400_000_000  # of a model that samples text as it is; a larger one does so in int8
+_MOST_INT8_VALUES = 1_000_000_000  # and a still larger one in int4
 
 _PROCESS = 150e6
 _RUNTIME = 150e6  # OpenVINO's CPU plugin, and a tokenizer
@@ -82,7 +83,7 @@ def for_refining(
         batch = 4 * _BATCH_TOKENS * (values // width + experts * width)
         if not method.gptq:
             return runs + batch + threads * _THREAD
-        hessians = 12 * experts * width**2  # each also damped, and factored
+        hessians = (13 + 4 * method.is_thorough) * experts * width**2  # each also damped, factored and laid out
         return runs + batch + 4 * values + hessians + threads * _THREAD_FOR_AN_INPUT * width * (1 + method.gradients)
 
     size = _base(weights, True) + max(map(of, groups), default=0)
@@ -119,14 +120,19 @@ def for_gradients(weights: Sequence[WeightInfo], groups: Sequence[SharedInput]) 
 
 def most_cached_values(weights: Sequence[WeightInfo]) -> int:
     """In the key-value cache, while text is sampled. Unbounded, it may outgrow the weights."""
-    return max(1 << 28, sum(weight.count for weight in weights) // 6)
+    return max(1 << 28, sum(weight.count for weight in weights) // (3 if sampling_bits(weights) == 4 else 6))
+
+
+def sampling_bits(weights: Sequence[WeightInfo]) -> int:
+    """Of a model that is too large to sample text as it is."""
+    return 8 if sum(weight.count for weight in weights) <= _MOST_INT8_VALUES else 4
 
 
 def for_sampling(weights: Sequence[WeightInfo]) -> MemoryEstimate:
-    """The whole model as float32, or in int8 beside the runtime's copy of that and the cache."""
+    """The whole model as float32, or compressed beside the runtime's copy of that and the cache."""
     count = sum(weight.count for weight in weights)
-    in_int8 = 2.3 * count + 1.5 * most_cached_values(weights)
-    size = _base(weights, True) + (in_int8 if count > MOST_FLOAT_VALUES else 4.5 * count + _compiled(weights))
+    compressed = (2.3 if sampling_bits(weights) == 8 else 1.4) * count + 1.5 * most_cached_values(weights)
+    size = _base(weights, True) + (compressed if count > MOST_FLOAT_VALUES else 4.5 * count + _compiled(weights))
     return MemoryEstimate(size, "Sampling text from the whole model", "lower the effort, or give a decoder a `dataset`")
 
 

@@ -10,7 +10,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..ir.nodes import FLOAT_NAMES, bytes_of, constant_behind, sizes_of, type_name
-from ..primitives.matmul import GROUP_MULTIPLE, Codes
+from ..primitives.operands import GROUP_MULTIPLE, Codes
 
 Value: TypeAlias = NDArray[Any] | ov.Tensor
 Reader = Callable[[Sequence[Value]], NDArray[Any] | Codes]  # from the graph's inputs, as `[outputs, inputs]`

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..ir.deferred import materialized
 from ..ir.nodes import BODY_OWNERS, consumers, sizes_of, type_name
 from ..primitives.backends.openvino.devices import is_gpu
-from ..primitives.matmul import kernels
+from ..primitives.units import kernels
 from .hosted import HOSTED, in_stages
 from .loops import ports_of
 from .operands import LEAST_VALUES, Value, stored_operand
@@ -43,9 +43,12 @@ class _Form:
 
 
 class CompileCache:
-    def __init__(self, device: str = "CPU", most_kept: float = math.inf) -> None:
-        """`most_kept` limits the compiled segments, each of which keeps the buffers of its last run."""
-        self._most_kept = most_kept
+    def __init__(self, device: str = "CPU", most_kept: float = math.inf, rough: bool = False) -> None:
+        """`most_kept` limits the compiled segments, each of which keeps the buffers of its last run.
+
+        If it is `rough`, products with weights may have bf16's precision.
+        """
+        self._most_kept, self._rough = most_kept, rough
         self._device, self._stages = device, device == "CPU" and kernels() is not None
         self._functions: dict[Hashable, _Compiled] = {}
         self._residents: dict[Hashable, Resident] = {}
@@ -135,7 +138,7 @@ class CompileCache:
 
     def _prepared(self, model: ov.Model, derive: Derivation | None, sizes: Mapping[int, int]) -> "_Compiled":
         model = derive(model) if derive else model
-        staged = Staged(model.clone()) if self._stages else None
+        staged = Staged(model.clone(), self._rough) if self._stages else None
         if staged is None or not staged.is_whole:
             return _Compiled(lambda: compiled_function(model, self._device), sum(sizes.values()))
         left = sum(size for place, size in sizes.items() if place in staged.left_to_the_runtime)

@@ -13,7 +13,9 @@ from ..frameworks.openvino.decompress import decompressed, is_computable
 from ..ir.deferred import STORED, is_joined, stored_values
 from ..ir.nodes import producers, reachable
 from ..ir.rows import cutter_of
-from ..primitives.matmul import Codes, Operand, kernels, product
+from ..primitives.matmul import product
+from ..primitives.operands import Operand
+from ..primitives.units import kernels
 from ..system.pages import MappedFiles
 from .operands import codes_of, stored_integers, unconverted
 
@@ -66,8 +68,7 @@ def _matrices(source: ov.Node, count: int, is_in_rows: bool) -> Iterator[Operand
     if is_in_rows and kernels() and (stored := stored_integers(node, count)):
         codes = codes_of([each.get_tensor_view() for each in stored], count * source.shape[1])
         for rows in np.split(np.arange(codes.shape[0]), count):
-            own = slice(rows[0], rows[-1] + 1)
-            yield Codes(codes.codes[own], codes.bits, codes.is_signed, codes.scale[own], codes.zero_point[own])
+            yield codes[rows[0] : rows[-1] + 1]
         return
     values = stored_values(node) if node.get_type_name() in STORED else decompressed(node)
     for matrix in values.reshape(count, *values.shape[-2:]):

@@ -30,8 +30,9 @@ class _Stage:
 
 
 class Staged:
-    def __init__(self, model: ov.Model) -> None:
-        """It takes the model apart, so give it a clone."""
+    def __init__(self, model: ov.Model, rough: bool = False) -> None:
+        """It takes the model apart, so give it a clone. If it is `rough`, products may have bf16's precision."""
+        self._rough = rough
         parameters = model.get_parameters()
         places = {parameter.get_instance_id(): place for place, parameter in enumerate(parameters)}
         self._inputs = [key_of(parameter.output(0)) for parameter in parameters]
@@ -65,15 +66,16 @@ class Staged:
                     live.update(zip(stage.segment.outputs, found, strict=True))
                     del found
                 if stage.products:
-                    live.update(_products(array_of(live[stage.source]), stage.products, inputs))
+                    live.update(self._products(array_of(live[stage.source]), stage.products, inputs))
                 for key in stage.spent:
                     live.pop(key, None)
             return [array_of(live[key]) for key in self._outputs]
 
         return run
 
-
-def _products(tokens: NDArray[Any], readers: dict[Hashable, Reader], inputs: Sequence[Value]) -> dict[Hashable, Value]:
-    packed = Packed(np.reshape(tokens, (-1, tokens.shape[-1])))
-    found = {key: product(packed, reader(inputs)) for key, reader in readers.items()}
-    return {key: rows.reshape(*tokens.shape[:-1], rows.shape[1]) for key, rows in found.items()}
+    def _products(
+        self, tokens: NDArray[Any], readers: dict[Hashable, Reader], inputs: Sequence[Value]
+    ) -> dict[Hashable, Value]:
+        packed = Packed(np.reshape(tokens, (-1, tokens.shape[-1])), self._rough)
+        found = {key: product(packed, reader(inputs)) for key, reader in readers.items()}
+        return {key: rows.reshape(*tokens.shape[:-1], rows.shape[1]) for key, rows in found.items()}

@@ -42,9 +42,11 @@ def outputs_in_segments(
     return _outputs(model, batches, advance, compiled, lambda node: SEGMENT_VALUES, by_input=False)
 
 
-def outputs_for_few_tokens(model: ov.Model, batches: Batches, advance: Advance = lambda share: None) -> ByBatch:
-    """The same on the CPU, to f16's precision. It compiles a repeated block once, and so is sooner done."""
-    cache = CompileCache(most_kept=_MOST_KEPT)
+def outputs_for_few_tokens(
+    model: ov.Model, batches: Batches, advance: Advance = lambda share: None, rough: bool = False
+) -> ByBatch:
+    """The same on the CPU, to f16's precision or a `rough` one. A repeated block is compiled once, which is sooner."""
+    cache = CompileCache(most_kept=_MOST_KEPT, rough=rough)
     return _outputs(model, batches, advance, cache.run_of, cache.piece_values, by_input=True)
 
 

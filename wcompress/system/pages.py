@@ -23,7 +23,7 @@ elif sys.platform == "darwin":
     from .mappings.posix import give_back
 else:
     from .mappings.linux import mappings
-    from .mappings.posix import give_back
+    from .mappings.posix import advise, give_back
 
 _RUN = 1 << 24
 _HUGE_PAGE = 1 << 21
@@ -82,6 +82,14 @@ def release_read_only(array: NDArray[Any]) -> None:
     start, end = byte_bounds(array)
     first = start - start % mmap.PAGESIZE
     give_back(first, end - first)
+
+
+def prefer_huge_pages(array: NDArray[Any]) -> None:
+    """For a large buffer that is about to be filled, as NumPy asks for its own. Each small page would be a fault."""
+    start, end = byte_bounds(array)
+    first, last = start + -start % _HUGE_PAGE, end - end % _HUGE_PAGE
+    if sys.platform == "linux" and first < last:
+        advise(first, last - first, mmap.MADV_HUGEPAGE)
 
 
 def mapped(path: str | Path) -> NDArray[np.uint8]:

@@ -19,7 +19,7 @@ from .graph import GraphKey, with_any_table
 from .probe import check_against_reference
 from .search import CompiledSearch, SearchKey
 
-_CPU_TILE = 1 << 19  # its f32 temporaries stay in the cache
+_CPU_TILE = 1 << 18  # its f32 temporaries stay in the cache
 _CPU_THREADS = 16  # more would only queue for the GIL between tiles
 _ACCELERATOR_TILE = 1 << 21  # large enough to hide the cost of a launch
 _ACCELERATOR_THREADS = 4  # enough to overlap transfers with work
@@ -43,9 +43,7 @@ class OpenVinoBackend(Backend):
         non_finite = threading.Event()
 
         def run_tile(tile: Job) -> None:
-            if self.arrays.all_finite(tile.groups):  # the graph cannot tell: ReduceMax drops NaN
-                compiled.run(tile)
-            else:
+            if not compiled.run(tile):
                 non_finite.set()
 
         for_each(run_tile, job.tiles(shape), self._threads)

@@ -1,5 +1,6 @@
 """A compiled primitive, which any number of threads may run on tiles."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from ...packing import pack
+from ...arrays import NUMPY
+from ...packing import pack, pack_pairs
 from ..base import Job
 from .devices import compile_kept, device_settings, turn_on
 from .graph import GraphKey, build_graph, table_inputs
@@ -26,13 +28,17 @@ class CompiledPrimitive:
         self.key, self._model = key, compiled_for(build_graph(key), key.device, key.threads)
         self._idle: list[_Request] = []
 
-    def run(self, tile: Job) -> None:
+    def run(self, tile: Job) -> bool:
+        """False if the tile holds NaN or infinity."""
+        if not (self.key.sums or NUMPY.all_finite(tile.groups)):
+            return False
         try:
             request = self._idle.pop()
         except IndexError:
             request = _Request(self.key, self._model.create_infer_request())
-        request.run(tile)
+        total = request.run(tile)
         self._idle.append(request)
+        return math.isfinite(total) or NUMPY.all_finite(tile.groups)  # a sum of finite values may overflow
 
 
 class _Request:
@@ -45,7 +51,8 @@ class _Request:
         self._inputs: list[NDArray[Any]] = []
         self._outputs: list[NDArray[Any]] = []
 
-    def run(self, tile: Job) -> None:
+    def run(self, tile: Job) -> float:
+        """Returns the graph's sum, or zero if it has none."""
         key, (rows, size, columns) = self._key, tile.groups.shape
         per_group = [tile.scale] if tile.zero_point is None else [tile.scale, tile.zero_point]
         sources, targets = ([], per_group) if key.primitive.fits_scale else (per_group, [])
@@ -62,18 +69,19 @@ class _Request:
         if fresh:
             self._outputs = [tensor.data.reshape(-1) for tensor in self._request.output_tensors]
         full_rows = len(self._inputs[0])
-        for target, output in zip(targets, self._outputs[1:], strict=True):
+        for target, output in zip(targets, self._outputs[1:], strict=False):
             target[...] = output.reshape(full_rows, 1, -1)[:rows, :, :columns]
         result = self._outputs[0]
         if not key.packs:
             result = result.reshape(full_rows, size, -1)[:rows, :, :columns]
-            tile.result[...] = self._pack(result, tile) if key.primitive.packs else result
+            self._store(result, tile)
         elif tile.result.ndim == 1:
             tile.result[...] = result.view(np.uint8)[: len(tile.result)]
             if rows * size * key.primitive.format.bits % 8:
                 tile.result[-1] &= 15
         else:
             tile.result[...] = result.view(np.uint8).reshape(full_rows, size, -1)[:rows, :, : tile.result.shape[2]]
+        return float(self._outputs[-1][0]) if key.sums else 0.0
 
     def _feed(self, index: int, source: NDArray[Any]) -> None:
         tensor, staged = self._tensors[index], self._inputs[index]
@@ -83,8 +91,15 @@ class _Request:
             staged[: len(source), :, : source.shape[2]] = source
         self._request.set_input_tensor(index, tensor)
 
-    def _pack(self, codes: NDArray[Any], tile: Job) -> Any:
-        return pack(codes, self._key.primitive.format).reshape(tile.result.shape)
+    def _store(self, values: NDArray[Any], tile: Job) -> None:
+        """Codes come one to a value."""
+        primitive = self._key.primitive
+        if not primitive.packs:
+            tile.result[...] = values
+        elif values.nbytes == values.size == 2 * tile.result.size:
+            pack_pairs(np.ascontiguousarray(values).reshape(-1), primitive.format, tile.result)
+        else:
+            tile.result[...] = pack(values, primitive.format).reshape(tile.result.shape)
 
     def _bind(self, sources: Sequence[NDArray[Any]]) -> None:
         self._tensors, self._inputs = [], []

@@ -31,9 +31,15 @@ class GraphKey:
 
     @property
     def packs(self) -> bool:
-        """Whether the codes leave it as they are stored. A GPU cannot give half bytes, so it must know its shape."""
+        """Whether the codes leave it as they are stored. Half bytes pay only where they cross from a device."""
         fills_runs = -1 not in self.shape and math.prod(self.shape) % _PACKED_RUN == 0
-        return self.int8_output and self.primitive.packs and (self.primitive.format.bits == 8 or fills_runs)
+        halves = self.device != "CPU" and fills_runs
+        return self.int8_output and self.primitive.packs and (self.primitive.format.bits == 8 or halves)
+
+    @property
+    def sums(self) -> bool:
+        """Whether it gives the tile's sum, which shows NaN where ReduceMax drops it. A GPU may assume there is none."""
+        return self.device == "CPU"
 
 
 def with_any_table(primitive: Primitive) -> Primitive:
@@ -54,7 +60,7 @@ def table_inputs(primitive: Primitive) -> list[Floats]:
 
 
 def build_graph(key: GraphKey) -> ov.Model:
-    """Inputs: the tile, any given scale and zero point, any table. Outputs: the result, then any that are fitted."""
+    """Inputs: the tile, any given scale and zero point, any table. Outputs: the result, any fitted ones, any sum."""
     primitive, fmt = key.primitive, key.primitive.format
     parameters = [opset.parameter(key.shape, ELEMENT_TYPES[key.dtype])]
     if not primitive.fits_scale:
@@ -75,7 +81,8 @@ def build_graph(key: GraphKey) -> ov.Model:
         result = _in_half_bytes(values, fmt)
     elif key.int8_output and not primitive.decompresses:
         result = opset.convert(result, "i8" if fmt.lowest else "u8")
-    return ov.Model([result, *fitted], parameters + table, "wcompress_primitive")
+    sums = [opset.reduce_sum(groups.node, list(range(len(key.shape))))] if key.sums else []
+    return ov.Model([result, *fitted, *sums], parameters + table, "wcompress_primitive")
 
 
 def _in_half_bytes(codes: Term, fmt: Format) -> ov.Node:

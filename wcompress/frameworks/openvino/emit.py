@@ -21,6 +21,7 @@ from ...primitives.layout import Layout, Shape
 from ...primitives.packing import pack
 from ...primitives.quantized import Quantized
 from ...primitives.scales import as_stored
+from ...system.pages import prefer_huge_pages
 from .discover import Anchor
 
 Rewiring = tuple[ov.Input, ov.Output]
@@ -33,7 +34,9 @@ _create = NodeFactory("opset13").factory.create
 
 
 def code_tensor(fmt: Format, shape: Shape) -> ov.Tensor:
-    return ov.Tensor(getattr(ov.Type, fmt.storage), ov.Shape(shape))
+    tensor = ov.Tensor(getattr(ov.Type, fmt.storage), ov.Shape(shape))
+    prefer_huge_pages(bytes_of(tensor))
+    return tensor
 
 
 def _stored(type_: str, shape: Shape, data: NDArray[Any]) -> ov.Node:

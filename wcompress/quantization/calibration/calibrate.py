@@ -80,7 +80,10 @@ class Calibration:
 
     def _read(self, data: Data | None, size: DataSize) -> Inputs | None:
         inputs = adapter_for(self._target).inputs_for(self._target, data, size, self._tokenizer, self.cache)
-        return inputs and replace(inputs, in_kl=self._strategy.measures_kl)
+        in_kl = self._strategy.measures_kl
+        rough = self._strategy.rough and not (in_kl and size.held_out)  # a limit is checked precisely
+        return inputs and replace(inputs, in_kl=in_kl, rough=rough)
 
     def _read_chats(self, chats: Data, size: DataSize) -> Inputs | None:
-        return adapter_for(self._target).chat_inputs(self._target, chats, size, self._tokenizer)
+        inputs = adapter_for(self._target).chat_inputs(self._target, chats, size, self._tokenizer)
+        return inputs and replace(inputs, rough=self._strategy.rough and not self._strategy.measures_kl)

@@ -62,11 +62,12 @@ class Gradients:
     ) -> None:
         (judged,) = inputs.batches.keys() - {part} if part == inputs.encoder else (part,)
         self._device, self._spill, self._is_encoder = inputs.device, spill, judged != part
+        self._rough = inputs.rough
         self._batches = [inputs.batches[part][index] for index in chosen]
         self._noise = _Noise(parts[judged], [inputs.batches[judged][index] for index in chosen], inputs.in_kl)
 
     def found(self, copy: Copy, probes: Sequence[Probe]) -> Iterator[Found]:
-        backward = Backward(copy.model, [copy.first_output()], probes, self._device)
+        backward = Backward(copy.model, [copy.first_output()], probes, self._device, self._rough)
         # Its products are small, and its idle threads would spin on the runtime's cores.
         with progress("Finding gradients", 1) as advance, one_blas_thread(), np.errstate(all="ignore"):
             yield from backward(self._batches, self._seed(), self._spill, advance)
@@ -77,7 +78,7 @@ class Gradients:
         decoder = self._noise.model.clone()
         without_state(decoder)
         ends = [decoder.get_results()[0].input_value(0)], [Probe(inputs_of(decoder)[_ENCODED])]
-        found = Backward(decoder, *ends, self._device)(self._noise.batches, self._noise, self._spill)
+        found = Backward(decoder, *ends, self._device, self._rough)(self._noise.batches, self._noise, self._spill)
         seeds = {each.batch: each.gradient for each in found}
         return lambda batch, outputs, positions: [seeds[batch][:, positions]]
 
@@ -105,10 +106,11 @@ class Gradients:
             rows = gradient.reshape(-1, gradient.shape[-1])
             if weight not in unfinished:
                 unfinished[weight] = OutputMoment.empty(rows.shape[1], group in whole)
-            unfinished[weight].add(rows, summing_on(self._device))
+            is_last = found.batch == len(self._batches) - 1
+            unfinished[weight].add(rows, summing_on(self._device, self._rough), is_last)
             if sequences := copy.sequences_in(taps[group], gradient, self._batches[found.batch]):
                 moments.tokens[group].add(rows.reshape(sequences, -1, rows.shape[1]))
-            if found.batch == len(self._batches) - 1:
+            if is_last:
                 moments.keep(weight, unfinished.pop(weight))
         return moments
 

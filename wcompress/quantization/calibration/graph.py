@@ -79,8 +79,8 @@ class GraphObserver(Observer):
         super().__init__(part, inputs.batches.get(part, []), list(self._structure.taps))
         self._target, self._inputs = target, inputs
         self._weights = set(weights)
-        self._cache = CompileCache(inputs.device)
-        self._summing = summing_on(inputs.device)
+        self._cache = CompileCache(inputs.device, rough=inputs.rough)
+        self._summing = summing_on(inputs.device, inputs.rough)
         self._cuts_alike = is_gpu(inputs.device)  # every block, since each new segment takes seconds to compile
         own = (weight for weight in target.weights if weight.part == part)
         self._passed = [weight for weight in own if weight.is_computed and weight not in self._weights]
@@ -142,7 +142,8 @@ class GraphObserver(Observer):
                         own.add(values, tensors[key_of(copy.inputs_of(group)[1])], feeds.get("attention_mask"))
                         continue
                     for each, rows in zip(own, copy.rows(tap, values, feeds), strict=True):
-                        each.add(rows, lengths=copy.class_token_lengths(tap, values, feeds), summing=self._summing)
+                        lengths = copy.class_token_lengths(tap, values, feeds)
+                        each.add(rows, lengths=lengths, summing=self._summing, is_last=feeds is batches[-1])
             self._release(stops[step.index].passed)
             yield from stats.items()
 
@@ -228,7 +229,8 @@ class GraphObserver(Observer):
             ending = effects.Ending(parts[decoder], probes[decoder], Runner(parts[decoder]))
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
         weights = partial(matrix_of, self._target), rounded
-        return effects.effects(copy, stops, feeds, ending, trials, weights, self._cache, self._target.release)
+        cache = self._cache if len(trials) == 1 else CompileCache(self._inputs.device)  # a few weights' effect is tiny
+        return effects.effects(copy, stops, feeds, ending, trials, weights, cache, self._target.release)
 
     def _blocks(self, most_values: int) -> Iterator[list[SharedInput]]:
         return in_blocks(self._route, 0 if self._cuts_alike else most_values, full=False)
@@ -287,7 +289,8 @@ class GraphObserver(Observer):
                 tokens = values.size // values.shape[-1] // sequences
                 (louder,) = copy.rows(tap, weighing.loudness(sequences, tokens), feeds)
             for each, rows, upstream in zip(stats, inputs, upstreams, strict=True):
-                each.add(rows, upstream, copy.class_token_lengths(tap, values, feeds), louder, self._summing)
+                lengths = copy.class_token_lengths(tap, values, feeds)
+                each.add(rows, upstream, lengths, louder, self._summing, is_last=index == len(rounded) - 1)
         return stats
 
     def _copy(self, routes: bool = True) -> Copy:

@@ -20,7 +20,7 @@ from ...primitives.engine import Engine
 from ...primitives.errors import WcompressError
 from ...resources.cache import ResultCache
 from ...resources.job import Resources
-from ...resources.memory import MOST_FLOAT_VALUES, most_cached_values
+from ...resources.memory import MOST_FLOAT_VALUES, most_cached_values, sampling_bits
 from ...runtime.examples import check_kind, examples, kind_of, reads_rows, window_length
 from ...runtime.feeds import given_feeds, takes_any, token_input, tokens_in
 from ...runtime.language import LanguageModel, Roles, language_roles
@@ -68,14 +68,15 @@ def inputs_for(
         return recorded
     is_large = sum(weight.count for weight in target.weights) > MOST_FLOAT_VALUES
     samples_text = size.samples_text(data.kind if data else None, has_encoder="encoder" in target.parts)
-    parts = (_in_int8(target) if is_large and samples_text and language_roles(target.parts) else target).parts
+    parts = (_compressed(target) if is_large and samples_text and language_roles(target.parts) else target).parts
     loaded = LoadedModel(parts, target.folder, None, tokenizer, target.trust_remote_code)
     return _chosen(loaded, data, size, cache, most_cached_values(target.weights))
 
 
-def _in_int8(target: GraphTarget) -> GraphTarget:
-    """It writes much the same text, and the runtime holds it in a quarter of the memory."""
-    choices, solution = draft_choices(target, Recipe.checked({"mode": "int8_asym"}), None).choices, Solution()
+def _compressed(target: GraphTarget) -> GraphTarget:
+    """It writes much the same kind of text, sooner and in a fraction of the memory."""
+    recipe = Recipe.checked({"mode": f"int{sampling_bits(target.weights)}_asym"})
+    choices, solution = draft_choices(target, recipe, None).choices, Solution()
     solve(target, schemes_of(choices), Resources.local(Engine.open(keeps_outputs=True)), solution)
     return target.preview(solution)
 

@@ -10,6 +10,7 @@ from ...algorithms.stats import Matrix
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...primitives.arrays import NUMPY
+from ...primitives.operands import widened
 
 
 def _sides(weight: WeightInfo) -> tuple[int, int]:
@@ -53,7 +54,7 @@ def blocks_of(target: Target, weight: WeightInfo, experts: int, run: range | Non
 def matrix_of(target: Target, weight: WeightInfo, experts: range | None = None) -> Matrix:
     """The pages of a run of experts are given back at once, since a whole stack is too large to hold."""
     if experts is None:
-        return rows_of(target, weight).astype(np.float32, copy=False)
+        return widened(rows_of(target, weight))
     rows = np.concatenate(
         [block.rows for block in blocks_of(target, weight, weight.shape[0], experts)], dtype=np.float32
     )

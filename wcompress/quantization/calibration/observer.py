@@ -47,6 +47,7 @@ class Inputs:
     encoder: str | None = None  # the part whose output is among the inputs of the other, batch for batch
     answers: list[list[slice]] | None = None  # of each sequence in each batch, if only those positions are judged
     device: str = "CPU"  # of OpenVINO's, for a graph to be observed on
+    rough: bool = False  # products may have bf16's precision
     in_kl: bool = False  # effects must be KL divergences, since a budget is given in those
     known_stats: dict[SharedInput, Sequence[Stats]] | None = None  # on all the batches, if it is worth keeping
 

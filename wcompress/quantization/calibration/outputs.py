@@ -70,7 +70,7 @@ def outputs_of(target: GraphTarget, inputs: Inputs, after_step: Advance, *, trie
         batches = [{**feeds, "encoder_hidden_states": own[0]} for feeds, own in zip(batches, states, strict=True)]
     if kinds.gives_logits(model) and language_roles(target.parts) is not None:
         tries_cache = tries_cache and kv_cache.has_a_choice(model) and takes_any(model, 0)
-        return _predictions(model, batches, inputs.answers, after_step, tries_cache)
+        return _predictions(model, batches, inputs, after_step, tries_cache)
     # Convolutions differ from block to block, and integer layers must be run as the runtime fuses them.
     is_fused = any(node.get_type_name() in ("Convolution", "FakeQuantize") for node in model.get_ops())
     outputs = [
@@ -83,18 +83,18 @@ def outputs_of(target: GraphTarget, inputs: Inputs, after_step: Advance, *, trie
 def _predictions(
     decoder: ov.Model,
     batches: Sequence[Feeds],
-    answers: Sequence[Sequence[slice]] | None,
+    inputs: Inputs,
     after_step: Advance,
     tries_cache: bool,
 ) -> Outputs:
     """If it `tries_cache`, each batch's first sequence is run again beside the others, with a KV cache of 8 bits."""
     split = split_at_head(kv_cache.with_the_cache_in_bytes(decoder) if tries_cache else decoder)
     given = list(map(_with_first_sequence_again, batches)) if tries_cache else batches
-    outputs = [own[0] for own in outputs_for_few_tokens(split.body, given, after_step)]
+    outputs = [own[0] for own in outputs_for_few_tokens(split.body, given, after_step, inputs.rough)]
 
     def judged(states: NDArray[Any], batch: int, row: int) -> NDArray[Any]:
-        if answers is not None:
-            return rows_of_output(states[answers[batch][row]])
+        if inputs.answers is not None:
+            return rows_of_output(states[inputs.answers[batch][row]])
         mask = batches[batch].get("attention_mask")
         return rows_of_output(states, None if mask is None else mask[row])
 

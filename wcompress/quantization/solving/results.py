@@ -9,10 +9,12 @@ import numpy as np
 from ...algorithms.layer import Method, Rounded
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix
+from ...algorithms.trial import values_of
 from ...core.solution import ResidualStream, SharedInput, Solution
 from ...core.target import Target
 from ...core.weight import WeightInfo
 from ...primitives.errors import warn
+from ...primitives.formats import Scheme
 from ...primitives.quantized import Quantized
 from ..calibration.matrices import as_rows
 from ..calibration.observer import Settled
@@ -45,7 +47,11 @@ class Results:
             used = dict.fromkeys(step for piece in pieces for step in piece.used)
             missed, energy = np.sum([piece.error for piece in pieces], 0)
             error = math.sqrt(missed / (energy or 1))
-            quantized = assembled(weight, [piece.quantized for piece in pieces])
+            rows = [piece.quantized for piece in pieces]
+            scheme = Scheme(rows[0].format, rows[0].layout.group_size)
+            quantized = assembled(
+                weight, rows, None if self._solution.store else self._target.code_buffer(weight, scheme)
+            )
             self._solution.add(weight, quantized, error)
             self._target.release(weight)
             notes.append(Note(quantized.format, (*before, *used), error, pieces[0].adapter))
@@ -92,12 +98,17 @@ def as_original(
 ) -> Matrix:
     """What the rounded weight amounts to, on the input as it was before rotating and balancing."""
     quantized = solution.weights[weight]
-    values = as_rows(weight, quantized.decompress() if experts is None else _of_experts(quantized, experts))
+    if experts is not None:
+        values = as_rows(weight, _of_experts(quantized, experts))
+    else:
+        is_in_rows = len(weight.shape) == 2 and weight.axes == (1,)
+        values = values_of(quantized) if is_in_rows else as_rows(weight, quantized.decompress())
     if solution.store is not None:
         solution.store.release()
     if adapter := solution.adapters.get(weight):
         values = values + adapter.up @ adapter.down
-    values = values if factors is None else values / factors
+    if factors is not None:
+        values /= factors
     return values if rotated is None else rotated.undone(values)
 
 

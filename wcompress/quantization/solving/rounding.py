@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.gptq import Hessian
+from ...algorithms.hessian import Hessian
 from ...algorithms.layer import LayerSolver, Method, Rounded
 from ...algorithms.rotation import Rotated
 from ...algorithms.sensitivity import row_blocks
@@ -57,8 +57,8 @@ class Rounding:
         return LayerSolver(engine, self.method, stats, self.hessian).round(weight, self.scheme, self.factors)
 
 
-def assembled(weight: WeightInfo, pieces: Sequence[Quantized]) -> Quantized:
-    """All of a weight's rows, in the weight's own layout."""
+def assembled(weight: WeightInfo, pieces: Sequence[Quantized], out: NDArray[np.uint8] | None = None) -> Quantized:
+    """All of a weight's rows, in the weight's own layout. The codes may be put in `out`."""
     fmt = pieces[0].format
     layout = weight.layout(Scheme(fmt, pieces[0].layout.group_size))
 
@@ -66,7 +66,7 @@ def assembled(weight: WeightInfo, pieces: Sequence[Quantized]) -> Quantized:
         return in_weight_layout(weight, np.concatenate(arrays))
 
     if weight.axes[-1] == len(weight.shape) - 1 and weight.reduction % _PACKED_TOGETHER == 0:
-        codes = np.concatenate([piece.codes for piece in pieces])
+        codes = np.concatenate([piece.codes for piece in pieces], out=out)
     else:
         codes = pack(whole([piece.unpack() for piece in pieces]), fmt)
     zero_point = None if fmt.symmetric else whole([piece.zero_point for piece in pieces]).reshape(layout.scale_shape)

@@ -64,7 +64,7 @@ class Solver:
         dq_group_size = check_runtime(job, choices)
         kept: Choices = {}
         if refines or job.static:  # bad values are found before the model is calibrated
-            schemes, kept = solve(target, schemes, resources, None)
+            schemes, kept = solve(target, schemes, resources, None, self._peaks.reaches)
         static = set(job.static)
         solution, notes = Solution(store=(store := resources.store(schemes))), list[str]()
         if refines and (

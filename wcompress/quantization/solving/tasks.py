@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...algorithms.gptq import Hessian
+from ...algorithms.hessian import Hessian
 from ...algorithms.layer import LayerSolver, Method, fitted_scheme, hessian_of
 from ...algorithms.rotation import Rotated
 from ...algorithms.stats import Matrix, Stats
@@ -14,6 +14,7 @@ from ...core.target import Target
 from ...core.weight import Role, WeightInfo
 from ...primitives.engine import Engine
 from ...primitives.formats import Scheme
+from ...primitives.operands import widened
 from ..calibration.matrices import Block, blocks_of
 from .peaks import Peaks
 from .rounding import Rounding
@@ -76,7 +77,7 @@ def rounding_tasks(
     """`schemes` has an entry for each weight of the group."""
     group, blocks, stats, hessians, rotated = read.group, read.blocks, read.stats, read.hessians, read.rotated
     step = max(1, sum(weight.count // weight.reduction for weight in group.weights) // _SAMPLED_ROWS)
-    samples = [np.concatenate([_sample(block.rows, step, rotated) for block in own]) for own in blocks]
+    samples = [_sample(own, step, rotated) for own in blocks]
     factors = None
     if group.rescalable and method.balance:
         largest = 0.0 if rotated else max(map(peaks.of, group.weights, blocks))
@@ -102,8 +103,9 @@ def may_fit_its_input(group: SharedInput) -> bool:
     return group.rescalable or group.experts > 1
 
 
-def _sample(rows: np.ndarray, step: int, rotated: Rotated | None) -> Matrix:
-    return np.ascontiguousarray(rows[::step], np.float32) if rotated is None else rotated.weight(rows, np.s_[::step])
+def _sample(blocks: Sequence[Block], step: int, rotated: Rotated | None) -> Matrix:
+    some = [rotated.weight(each.rows, np.s_[::step]) if rotated else widened(each.rows[::step]) for each in blocks]
+    return np.concatenate(some) if some[1:] else some[0]
 
 
 def _problem(stats: Sequence[Stats | None]) -> str:

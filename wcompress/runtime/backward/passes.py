@@ -81,11 +81,16 @@ def _source(end: ov.Output) -> ov.Output:
 
 class Backward:
     def __init__(
-        self, model: ov.Model, outputs: Sequence[ov.Output], probes: Sequence[Probe], device: str = "CPU"
+        self,
+        model: ov.Model,
+        outputs: Sequence[ov.Output],
+        probes: Sequence[Probe],
+        device: str = "CPU",
+        rough: bool = False,
     ) -> None:
         """It takes the model apart, so give it a stateless clone. It raises `NoRuleError` for what it cannot derive."""
         self._names = {name: key_of(port) for name, port in inputs_of(model).items()}
-        self._cache = CompileCache(device)
+        self._cache = CompileCache(device, rough=rough)
         self._cuts: Cuts = cuts_of(model, outputs, probes, self._cache.piece_values)
         self._walk = Sequential(self._cuts.wanted, self._cache, keeps_all=True, releases_weights=True)
         self._passed = {key for segment in self._walk.segments for key in segment.inputs} | set(self._cuts.outputs)

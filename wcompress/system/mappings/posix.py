@@ -1,4 +1,4 @@
-"""Giving pages back on Linux and macOS."""
+"""Advice on pages, for Linux and macOS."""
 
 import ctypes
 import mmap
@@ -6,9 +6,9 @@ import sys
 
 assert sys.platform != "win32"
 
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+advise = ctypes.CDLL(None).madvise
+advise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def give_back(start: int, size: int) -> None:
-    _madvise(start, size, mmap.MADV_DONTNEED)
+    advise(start, size, mmap.MADV_DONTNEED)

@@ -1,0 +1,39 @@
+"""The share of each effort's work that more cores do not shorten, by Amdahl's law from one thread and from all."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from ..primitives.errors import WcompressError
+from ..quantization.request.method import EFFORTS
+from ..system.leftovers import temporary_folder
+from ..system.terminal import progress
+from .model import effort_options, model_file
+from .processes import measure, worker_command
+from .results import Results, Settings, selected
+
+_PROJECTED_CORES = (8, 16)
+
+
+def bench_scaling(folder: Path, settings: Settings) -> Results:
+    if settings.threads < 2:
+        raise WcompressError("--scaling compares one thread with more, so it needs two cores.")
+    source, efforts = model_file(folder), selected(EFFORTS, settings.only)
+    seconds: dict[tuple[str, int], list[float]] = {(e, count): [] for e in efforts for count in (1, settings.threads)}
+    with temporary_folder() as work, progress("Timing", settings.repeats * len(seconds)) as advance:
+        for _ in range(settings.repeats):
+            for (effort, threads), found in seconds.items():
+                command = worker_command(effort, source, work / "model.xml", effort_options(source, settings, effort))
+                found.append(json.loads(measure(effort, command, threads).last_line)["seconds"])
+                advance(1)
+    medians = {key: statistics.median(found) for key, found in seconds.items()}
+    rows = [scaling_row(e, medians[e, 1], medians[e, settings.threads], settings.threads) for e in efforts]
+    return settings.results(rows, repeats=settings.repeats)
+
+
+def scaling_row(effort: str, alone: float, together: float, threads: int) -> dict[str, Any]:
+    """Waiting for memory counts as serial too."""
+    serial = max(0.0, (threads * together / alone - 1) / (threads - 1))
+    projected = {f"projected_{cores}_cores_s": alone * (serial + (1 - serial) / cores) for cores in _PROJECTED_CORES}
+    return {"contender": effort, "one_thread_s": alone, "all_threads_s": together, "serial_share": serial, **projected}
