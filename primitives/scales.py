@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .formats import STORED_TYPES, Format
 
 Floats = NDArray[np.float32]
+StoredScales = tuple[NDArray[Any], float | None]
 
 F16_LEAST, F16_MOST = 2.0**-24, 65504.0  # the runtime widens every scale to f16
 _SIGNIFICANT_BITS = {"f8e4m3": 4, "f8e8m0": 1}
@@ -33,7 +34,7 @@ def nearest_stored(scale: Floats, fmt: Format) -> Floats:
     return np.copysign(size.astype(np.float16).astype(np.float32), scale)
 
 
-def as_stored(scale: Floats, fmt: Format) -> tuple[NDArray[Any], float | None]:
+def as_stored(scale: Floats, fmt: Format) -> StoredScales:
     """The scales in their stored type, and what they must then be multiplied by.
 
     That unit is a power of two, so it changes no scale but those over 2^14 times smaller than the weight's largest.

@@ -82,7 +82,7 @@ def test_a_range_beyond_float32_is_refused(make_engine):
 def test_fitting_alone_finds_the_same_grid(make_engine, mode):
     engine, weight, layout = make_engine(), weight_of("gaussian", (64, 128), "float16"), Layout((64, 128), (1,), 32)
     if compiles_slowly(engine):
-        pytest.skip("it only compresses")
+        pytest.skip("compiling for it takes long, and it fits by compressing")
     found, expected = engine.fit(weight, FORMATS[mode], layout), REFERENCE.compress(weight, FORMATS[mode], layout)
     assert np.array_equal(found.scale, expected.scale)
     assert np.array_equal(found.zero_point, expected.zero_point)

@@ -10,17 +10,15 @@
 #define INLINE WC_INLINE TARGET
 #define LENGTH 32700.0f /* of a scaled block, with room for its rounding */
 
+INLINE __m256 load_eight(const uint8_t *from, int dtype) {
+    if (dtype == WC_F32) return _mm256_loadu_ps((const float *)from);
+    __m128i bits = _mm_loadu_si128((const __m128i *)from);
+    return dtype == WC_F16 ? _mm256_cvtph_ps(bits) : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+}
+
 /* Sixteen values. */
 INLINE void load_all(const uint8_t *from, int dtype, __m256 x[2]) {
-    WC_UNROLL(2) for (int v = 0; v < 2; v++) {
-        if (dtype == WC_F32) {
-            x[v] = _mm256_loadu_ps((const float *)(from + 32 * v));
-        } else {
-            __m128i bits = _mm_loadu_si128((const __m128i *)(from + 16 * v));
-            x[v] = dtype == WC_F16 ? _mm256_cvtph_ps(bits)
-                                   : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
-        }
-    }
+    x[0] = load_eight(from, dtype), x[1] = load_eight(from + 8 * wc_value_bytes(dtype), dtype);
 }
 
 /* Those past `count` are zero. */
@@ -159,16 +157,21 @@ INLINE void transpose(__m256 x[8]) {
 /* Sixteen rows by sixteen, where the rows lie side by side. */
 INLINE void widen_square(const wc_matrix *m, int dtype, size_t first, size_t start, const wc_matrix *values) {
     size_t rows = least(16, m->rows - first), count = least(16, m->depth - start);
-    __m256 quarters[2][2][8]; /* by the half of the rows, and of the depth */
-    WC_UNROLL(16) for (size_t k = 0; k < 16; k++) {
-        __m256 x[2];
-        load(wc_at(m, first, start + least(k, count - 1)), dtype, rows, x);
-        quarters[0][k / 8][k % 8] = x[0], quarters[1][k / 8][k % 8] = x[1];
+    if (rows == 16 && count == 16) {
+        const wc_matrix from = *m, to = *values;
+        for (size_t k = start; k < start + 16; k += 8)
+            for (size_t row = first; row < first + 16; row += 8) {
+                __m256 x[8];
+                WC_UNROLL(8) for (size_t i = 0; i < 8; i++) x[i] = load_eight(wc_at(&from, row, k + i), dtype);
+                transpose(x);
+                WC_UNROLL(8) for (size_t i = 0; i < 8; i++) _mm256_storeu_ps((float *)wc_at(&to, row + i, k), x[i]);
+            }
+        return;
     }
-    for (int quarter = 0; quarter < 4; quarter++) transpose(quarters[quarter / 2][quarter % 2]);
-    for (size_t row = 0; row < rows; row++) {
-        __m256 x[2] = {quarters[row / 8][0][row % 8], quarters[row / 8][1][row % 8]};
-        store(x, count, wc_at(values, first + row, start));
+    for (size_t k = start; k < start + count; k++) {
+        __m256 x[2];
+        load(wc_at(m, first, k), dtype, rows, x);
+        for (size_t row = 0; row < rows; row++) memcpy(wc_at(values, first + row, k), (float *)x + row, 4);
     }
 }
 

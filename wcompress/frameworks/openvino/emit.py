@@ -20,7 +20,7 @@ from ...primitives.formats import STORED_TYPES, Format
 from ...primitives.layout import Layout, Shape
 from ...primitives.packing import pack
 from ...primitives.quantized import Quantized
-from ...primitives.scales import as_stored
+from ...primitives.scales import StoredScales, as_stored
 from ...system.pages import prefer_huge_pages
 from .discover import Anchor
 
@@ -62,8 +62,18 @@ def _result_of(shape_of: ov.Node) -> NDArray[Any]:
     return np.array(shape_of.input(0).get_shape(), shape_of.get_element_type().to_dtype())
 
 
+def scales_of(quantized: Quantized) -> StoredScales:
+    """It takes longer than making a weight's nodes, and any thread may do it."""
+    return as_stored(quantized.scale, quantized.format)
+
+
 def decompression(
-    anchor: Anchor, quantized: Quantized, buffer: ov.Tensor | None, keep: Keeper | None, in_integers: bool = False
+    anchor: Anchor,
+    quantized: Quantized,
+    stored: StoredScales,
+    buffer: ov.Tensor | None,
+    keep: Keeper | None,
+    in_integers: bool = False,
 ) -> list[Rewiring]:
     """New nodes for one weight, and the inputs that must be moved to them. The graph is not yet changed.
 
@@ -113,7 +123,7 @@ def decompression(
         )
         zero_point = converted(named(zero_point, "/zero_point"), "f16", "/zero_point/convert")
         weight = named(_create("Subtract", [weight, zero_point], {"auto_broadcast": "NUMPY"}), "/subtract")
-    scales, unit = as_stored(quantized.scale, fmt)
+    scales, unit = stored
     scale = named(large(SCALE, fmt.scale_type, layout.scale_shape, scales), "/scale")
     if unit is not None:
         factors = [

@@ -23,7 +23,7 @@ from ...primitives.layout import Layout
 from ...primitives.toggles import cache_folder
 from ...system.digest import digest
 from .discover import Anchor, discover
-from .emit import decompression
+from .emit import decompression, scales_of
 from .metadata import DQ_GROUP_SIZE
 from .samples import Inputs, Pattern
 
@@ -99,7 +99,7 @@ def _compressed(pattern: Pattern, scheme: Scheme, dq_group_size: int | None) -> 
     quantized = Engine(NumpyBackend()).compress(values, replace(scheme.format, learned=False), layout)
     model = pattern.model(values)
     ((_, anchor),) = discover(model)
-    for port, source in decompression(anchor, quantized, None, None):
+    for port, source in decompression(anchor, quantized, scales_of(quantized), None, None):
         port.replace_source_output(source)
     if dq_group_size is not None:
         model.set_rt_info(str(dq_group_size), DQ_GROUP_SIZE)

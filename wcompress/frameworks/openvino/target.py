@@ -24,6 +24,7 @@ from ...ir.guards import bit_order_constants
 from ...ir.nodes import all_nodes, bytes_of, consumers, producers, reachable
 from ...ir.rows import cutter_of
 from ...primitives.formats import Format, Scheme
+from ...primitives.parallel import in_order, usable_cores
 from ...primitives.quantized import Quantized
 from ...system.pages import MappedFiles, Span, cut_out, mapped
 from ...system.text import read_config
@@ -238,10 +239,11 @@ class GraphTarget:
         by_weight = {weight: each for each in solution.integer_inputs for weight in each.biases}
         for site in (site for part in self.parts for site in self.sites(part, in_integers)) if in_integers else ():
             round_input(editor, site, by_weight[next(iter(site.uses))])
-        for weight, quantized in solution.weights.items():
+        scales = in_order(emit.scales_of, solution.weights.values(), usable_cores())
+        for (weight, quantized), stored in zip(solution.weights.items(), scales, strict=True):
             keep = partial(solution.store.stored, weight) if solution.store else None
             for port, source in emit.decompression(
-                self._anchors[weight], quantized, self._codes.pop(weight, None), keep, weight in in_integers
+                self._anchors[weight], quantized, stored, self._codes.pop(weight, None), keep, weight in in_integers
             ):
                 editor.move(port, source)
             if solution.store is not None:
