@@ -34,7 +34,7 @@ def gptq(engine: Engine, weights: Matrix, hessian: Hessian, grid: Grid, *, desce
     def descend() -> None:
         """Coordinate descent: each input again, now that all the others are known."""
         for span in hessian.matrix_spans():
-            sweep(span, 1 / span.corner.diagonal())
+            sweep(span, np.reciprocal(span.corner.diagonal()))
 
     for span in hessian.feedback_spans():
         sweep(span, np.ones(len(span.corner), np.float32))

@@ -2,14 +2,16 @@ import pytest
 
 from wcompress.decomposition import job, timing
 from wcompress.decomposition.choosing import operations
+from wcompress.runtime import model_times
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """A table of the test's own, and timings that are soon over."""
     monkeypatch.setenv("WCOMPRESS_CACHE", str(tmp_path / "cache"))
-    for name, value in (("_MODEL_ROUNDS", 2), ("_MODEL_SECONDS", 0), ("_LAYER_ROUNDS", 1), ("_LAYER_SECONDS", 0)):
-        monkeypatch.setattr(timing, name, value)
+    for module, prefix, rounds in ((model_times, "", 2), (timing, "_LAYER", 1)):
+        monkeypatch.setattr(module, f"{prefix}_ROUNDS", rounds)
+        monkeypatch.setattr(module, f"{prefix}_SECONDS", 0)
     return tmp_path / "cache"
 
 

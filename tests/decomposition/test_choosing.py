@@ -1,6 +1,7 @@
 """Meeting a request, and the table of measured times."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,8 @@ from wcompress import (
 from wcompress.api.decompose import open_network
 from wcompress.decomposition import job, timing
 from wcompress.decomposition.choosing import menu_of
-from wcompress.decomposition.table import LatencyTable
+from wcompress.runtime.latency import LatencyTable
+from wcompress.system.timing import in_turns
 
 from ..graphs import constants, fingerprint, relative_error, run
 from .models import by_name, decomposed, images, kernel, residual_net, with_weight
@@ -128,8 +130,13 @@ def test_the_golden_plan_with_ranks_replays(retype, tmp_path):
 @pytest.fixture
 def timed(monkeypatch):
     """Really times two layers of one shape. Gives their times, and the ranks that had to be measured."""
-    network, measure, measured = open_network(residual_net(16)), timing._measured, []
-    monkeypatch.setattr(timing, "_measured", lambda *given: measured.extend(given[2]) or measure(*given))
+    network, original, measured = open_network(residual_net(16)), LatencyTable.times, []
+
+    def noting(table, layer, rivals, *rest):
+        noted = {form: partial(lambda form: measured.append(form) or rivals[form](), form) for form in rivals}
+        return original(table, layer, noted | {"allxall": rivals["allxall"]}, *rest)
+
+    monkeypatch.setattr(LatencyTable, "times", noting)
 
     def times(size=12):
         measured.clear()
@@ -141,7 +148,7 @@ def timed(monkeypatch):
 
 def test_a_shape_is_timed_once_for_each_device_and_runtime(timed, cache, monkeypatch):
     times, measured = timed()
-    assert sorted(measured, key=str) == [(8, 8), (8, None), (None, 8)]
+    assert sorted(measured) == ["8x8", "8xall", "allx8"]
     assert timed() == (times, [])
     assert timed(size=6)[1] == measured
     monkeypatch.setattr(timing.ov, "get_version", lambda: "2099.1")
@@ -194,4 +201,4 @@ def test_rivals_are_compared_within_a_round(monkeypatch):
     turns = iter([9, 9, 2, 1, 2, 50, 2, 1, 20, 10, 20, 10])
     now = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
-    assert timing.in_turns([lambda: now.append(now.pop() + next(turns))] * 2, 5, 0) == [2000, 1000]
+    assert in_turns([lambda: now.append(now.pop() + next(turns))] * 2, 5, 0) == [2000, 1000]

@@ -10,6 +10,8 @@ from PIL import Image
 
 import wcompress
 from wcompress.bench.decompose import main as bench
+from wcompress.core.speed import Speedup
+from wcompress.decomposition import job
 from wcompress.output.record import read_record, write_record
 
 from ..output.test_report import Page
@@ -50,6 +52,19 @@ def test_it_composes_with_static_int8(device, files, cli_json):
     assert all("static" in each["methods"] for each in result["weights"] if each["ranks"])
     cli_json("decompose", "model.xml", "--dataset", "photos", "-o", "floats", "--ratio", 0.6)
     assert wcompress.evaluate("floats", "out", dataset="photos", quick=True).outputs[0].relative_error < 0.05
+
+
+@pytest.mark.parametrize("ratio", [1.02, 1.5])
+@pytest.mark.first_case
+def test_for_speed_the_factors_stay_only_if_they_beat_int8_alone(device, files, cli_json, monkeypatch, ratio):
+    speed = Speedup(ratio, ratio - 0.1, ratio + 0.1, 21)
+    monkeypatch.setattr(job, "model_times", lambda rivals: (2.0, 1.0, speed))
+    result = cli_json("decompose", "model.xml", "--dataset", "photos", "-o", "out", "--ratio", 0.6, "--prefer", "speed")
+    assert any("static" in each["methods"] for each in result["weights"])
+    assert any(each["ranks"] for each in result["weights"]) == (ratio > 1.1)
+    assert ("So it has no factors" in result["notes"][-1]) == (ratio < 1.1)
+    error = wcompress.evaluate("model.xml", "out", dataset="photos", quick=True).outputs[0].relative_error
+    assert error == pytest.approx(result["measurement"]["relative_error"], rel=0.5)
 
 
 def test_a_dry_run_writes_only_the_plan(device, files, cli):

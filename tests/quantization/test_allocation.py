@@ -205,6 +205,11 @@ def test_an_encoders_weights_are_judged_by_the_decoders_output(exported):
     assert 0.003 < report.check.kl <= 0.01
 
 
+def test_an_empty_row_is_never_what_is_held_out():
+    kept, held = with_held_out(Data("text", "rows", ["one", "", " \n", "two", "three"]))
+    assert (list(kept.items), list(held.items)) == (["one", "three"], ["two"])
+
+
 def test_held_out_text_is_apart_from_the_rest():
     words = [f"word{index}" for index in range(20_000)]
     kept, held = (" ".join(data.items).split() for data in with_held_out(Data("text", "text", [" ".join(words)])))

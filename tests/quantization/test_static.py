@@ -1,6 +1,7 @@
 """Static int8, as the runtime runs it at its default settings."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -174,3 +175,44 @@ def test_only_the_encoder_of_a_translator_is_static(exported, tmp_path, mode):
         mode or "int8_asym"
     }
     assert report.measurement.kl < 0.05
+
+
+@pytest.mark.parametrize("mode", ["int4_asym", None])
+@pytest.mark.first_case
+@pytest.mark.filterwarnings("ignore::wcompress.WcompressWarning")
+def test_only_the_vision_part_of_a_vision_language_model_is_static(exported, tmp_path, mode):
+    import optimum.intel as optimum
+    import transformers
+
+    images = list(made_up_images(9))
+    (tmp_path / "photos").mkdir()
+    for index, image in enumerate(images[1:]):
+        image.save(tmp_path / "photos" / f"{index}.png")
+    options = {"quant_mode": "int8", "dataset": tmp_path / "photos"}
+    report = compress_checkpoint(exported("llava"), tmp_path / "out", mode, **options).report
+    assert {name.partition(":")[0] for name in static_weights(report)} == {"vision_embeddings"}
+    language = (each for each in report.weights if each.name.startswith("language") and each.role == "linear")
+    assert {each.mode for each in language if each.count > 100} == {mode or "int8_asym"}
+    pixels = transformers.AutoImageProcessor.from_pretrained(exported("llava"))(images[0], return_tensors="pt")
+    models = (optimum.OVModelForVisualCausalLM.from_pretrained(each) for each in (tmp_path / "out", exported("llava")))
+    error = relative_error(*(np.asarray(each.get_vision_embeddings(pixels["pixel_values"])) for each in models))
+    (said,) = re.findall(r"off by ([\d.]+)%", " ".join(report.notes))
+    assert (error < 0.05, float(said) / 100) == (True, pytest.approx(error, rel=0.5))
+    with pytest.raises(WcompressError, match="`max_kl` and `prefer` do not measure"):
+        compress_checkpoint(exported("llava"), tmp_path / "other", max_kl=0.1, **options)
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The dataset")
+def test_whispers_encoder_is_static(exported, tmp_path):
+    import soundfile
+
+    (tmp_path / "clips").mkdir()
+    for index in range(8):
+        times = np.arange(32000) / 16000
+        soundfile.write(tmp_path / "clips" / f"{index}.wav", np.sin(900 * (1 + index) * times**1.5) / 4, 16000)
+    source = exported("openai/whisper-tiny")
+    report = compress_checkpoint(source, tmp_path / "out", quant_mode="int8", dataset=tmp_path / "clips").report
+    assert {name.partition(":")[0] for name in static_weights(report)} == {"encoder"}
+    assert (report.measurement.kl < 0.1, "26 of 26 layers multiply" in " ".join(report.notes)) == (True, True)

@@ -38,6 +38,7 @@ def compress_weights(
     for_device: str | Sequence[str] | None = None,
     dq_group_size: int | None = None,
     quant_mode: str | None = None,
+    prefer: str | None = None,
     quantization_config: Any = None,
     on_report: Callable[[Report], object] | None = None,
     dataset: Any = None,
@@ -76,6 +77,8 @@ def compress_weights(
         for_device: "cpu", "gpu" or "npu": where the result will run. For several, give a list or "cpu,gpu,npu".
         dq_group_size: The group size in which the runtime is to quantize activations; 0 for not at all.
         quant_mode: "int8" rounds the layers' inputs too, as `quantize` does.
+        prefer: "speed" gives the model that is fastest on this machine's CPU within `max_kl`, or else within the loss
+            of `mode` at the default effort. For a decoder that is `INT4_ASYM` by default. Any other gets static int8.
         quantization_config: optimum's `OVWeightQuantizationConfig`, in place of the arguments that it holds.
         on_report: Receives the `Report`. By default its summary is shown if there is a terminal.
         dataset: Calibration data: a file, folder or Hugging Face dataset; a list of texts; or a `Dataset` or list of

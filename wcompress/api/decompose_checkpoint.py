@@ -1,12 +1,16 @@
 """From a model's files to a decomposed model's: all that `wcompress decompose` does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+import openvino as ov
+
 from ..core.options import IgnoredScope
 from ..core.plan import Plan
+from ..core.report import Report
 from ..core.scope import compiled, names_of
+from ..core.speed import Speedup
 from ..decomposition.graph import GraphNetwork
 from ..decomposition.job import DecompositionJob, then_compressed
 from ..decomposition.request import DecompositionRequest
@@ -22,9 +26,16 @@ from .writing import CheckpointResult, record_of, save_plan, write_model
 
 
 def decompose_checkpoint(
-    request: DecompositionRequest, ignored: Sequence[str], rounding: Call | None, outputs: OutputRequest
+    request: DecompositionRequest,
+    ignored: Sequence[str],
+    rounding: Call | None,
+    outputs: OutputRequest,
+    prefers_speed: bool = False,
 ) -> Plan | CheckpointResult:
-    """It gives the plan if `outputs` names no model. With `rounding`, the weights are then compressed too."""
+    """It gives the plan if `outputs` names no model. With `rounding`, the weights are then compressed too.
+
+    If it `prefers_speed`, the model is also rounded with no factors, and that is written unless they are faster.
+    """
     source = outputs.source
     for pattern in ignored:
         compiled(pattern)
@@ -39,14 +50,32 @@ def decompose_checkpoint(
             plan = job.plan()
             save_plan(outputs, plan)
             return plan
-        report = decomposed = job.run()
+
+        def rounded(own: Mapping[str, ov.Model], call: Call) -> tuple[GraphTarget, Report]:
+            target = GraphTarget(dict(own), files.folder, source.trust_remote_code, read.source.label)
+            return target, compress(prepare(target, call.compression, Resources.local(call.execution.open_engine())))
+
+        whole = {name: part.clone() for name, part in parts.items()} if prefers_speed else {}
+        report = job.run()
+        plan = Plan(report.weights)
         if rounding is not None:
-            target = GraphTarget(parts, files.folder, source.trust_remote_code, read.source.label)
-            resources = Resources.local(rounding.execution.open_engine())
-            rounded = compress(prepare(target, rounding.compression, resources))
-            report = then_compressed(job.measured_again(decomposed), rounded)
-        record = record_of(source, read.source, report)
-        return write_model(outputs, record, Plan(decomposed.weights), read, target)
+            target, of_rounding = rounded(parts, rounding)
+            report = then_compressed(job.measured_again(report), of_rounding)
+        if rounding is not None and prefers_speed:
+            alone, of_alone = rounded(whole, rounding)
+            speed = job.speed_over(*whole.values())
+            note = f"On the {request.device} that made it, int8 with factors is {_beside(speed)} int8 alone."
+            if speed is None or speed.shown <= 1:
+                target, report, plan = alone, of_alone, Plan(of_alone.weights)
+                note += " So it has no factors."
+            report = replace(report, notes=(*report.notes, note))
+        return write_model(outputs, record_of(source, read.source, report), plan, read, target)
+
+
+def _beside(speed: Speedup | None) -> str:
+    if speed is None or speed.shown <= 1:
+        return "no faster than"
+    return f"{speed.ratio:.2f} times ({speed.interval}) as fast as"
 
 
 def _scope_of(target: GraphTarget, patterns: Sequence[str]) -> IgnoredScope:

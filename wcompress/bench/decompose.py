@@ -3,7 +3,7 @@
 python -m wcompress.bench.decompose fit MODEL FOLDER --images DIR --speedups 1.3 1.57
 python -m wcompress.bench.decompose time FOLDER
 python -m wcompress.bench.decompose tensorly MODEL --images DIR
-python -m wcompress.bench.decompose splits MODEL --images DIR --speedups 1.3 1.57
+python -m wcompress.bench.decompose splits MODEL --images DIR --speedups 1.3 1.57 [--int8]
 
 Half of the images are calibrated on, and the rest are judged. An image's name is the number of its class.
 """
@@ -27,6 +27,7 @@ from ..algorithms.stats import Matrix
 from ..algorithms.tucker import Factors, Ranks, hooi, relative_error
 from ..algorithms.tucker_fit import Regression
 from ..api.open import open_source
+from ..api.quantize import quantize
 from ..data.dataset import Data, open_dataset
 from ..decomposition.choosing import Choices, Ranked, operations
 from ..decomposition.fitting import DataFitter, WeightFitter, sampled_rows
@@ -34,12 +35,14 @@ from ..decomposition.graph import GraphNetwork
 from ..decomposition.job import DecompositionJob
 from ..decomposition.network import Chosen
 from ..decomposition.request import DecompositionRequest
-from ..decomposition.timing import WHOLE, inference
+from ..decomposition.timing import WHOLE
 from ..frameworks.openvino.target import GraphTarget
 from ..ir.files import read_model
 from ..primitives.errors import WcompressError, import_extra
 from ..primitives.parallel import usable_cores
 from ..runtime.feeds import made_up_feeds
+from ..runtime.model_times import inference, model_times
+from ..runtime.runner import Runner
 from ..sources.request import SourceRequest
 from ..system.timing import in_turns
 from .results import Results, machine
@@ -79,7 +82,14 @@ class _Judge:
         return np.concatenate([outputs[0] for outputs in self._network.outputs(chosen, self.inputs)])
 
     def __call__(self, chosen: Chosen) -> dict[str, float]:
-        logits = self._logits(chosen) if chosen else self._expected
+        return self._scores(self._logits(chosen) if chosen else self._expected)
+
+    def of_model(self, model: ov.Model) -> dict[str, float]:
+        """As the runtime runs it by default."""
+        runner = Runner(model, exact=False)
+        return self._scores(np.concatenate([runner(feeds)[0].copy() for feeds in self.inputs]))
+
+    def _scores(self, logits: Matrix) -> dict[str, float]:
         return {
             "top-1 %": 100 * float(np.mean(logits.argmax(1) == self._labels)),
             "agreement %": 100 * float(np.mean(logits.argmax(1) == self._expected.argmax(1))),
@@ -141,11 +151,19 @@ def over_splits(args: argparse.Namespace) -> list[dict[str, Any]]:
         chosen = {1.0: Ranked(), **{speedup: job.for_speed(speedup) for speedup in args.speedups}}
         speedups = {asked: job.speedup_at(ranked) for asked, ranked in chosen.items()}
         for split, judge in enumerate(judges):
-            fitter = DataFitter(network, network.read(judge.calibration, request.samples)) if split else job.fitter
+            inputs = network.read(judge.calibration, request.samples)
+            fitter, rivals = DataFitter(network, inputs) if split else job.fitter, []
             for asked, ranked in chosen.items():
-                rows.append(
-                    {"split": split, "asked": asked, "speedup": speedups[asked]} | judge(fitter.fit(ranked).factors)
-                )
+                factors, row = fitter.fit(ranked).factors, {"split": split, "asked": asked}
+                if not args.int8:
+                    rows.append(row | {"speedup": speedups[asked]} | judge(factors))
+                    continue
+                model = quantize(network.graph(factors, inputs[0])[0], inputs, on_report=lambda report: None)
+                rivals.append(inference(model, inputs[0], "CPU"))
+                speed = model_times([rivals[0], rivals[-1]])[2]
+                assert speed is not None
+                timed = {"over int8 alone": speed.ratio, "low": speed.low, "high": speed.high}
+                rows.append(row | timed | judge.of_model(model))
     means = (
         {key: float(np.mean([row[key] for row in rows if row["asked"] == asked])) for key in rows[0]}
         for asked in chosen
@@ -213,6 +231,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         step.add_argument("folder", type=_path, help="of the contenders' models")
     for step in (fitting, splits):
         step.add_argument("--speedups", type=float, nargs="+", default=[1.3, 1.57])
+    splits.add_argument("--int8", action="store_true", help="give each model static int8 too")
     timing.add_argument("--rounds", type=int, default=41)
     for step, run in ((fitting, fit), (timing, time_models), (peer, beside_tensorly), (splits, over_splits)):
         step.add_argument("--json", action="store_true")

@@ -9,7 +9,7 @@ from ..api.writing import CheckpointResult
 from ..core.plan import Plan
 from ..data.request import DataRequest
 from ..decomposition.request import DecompositionRequest
-from ..primitives.errors import WcompressError
+from ..primitives.errors import WcompressError, one_of
 from ..primitives.formats import format_of
 from ..sources.request import SourceRequest
 
@@ -19,10 +19,10 @@ def run(args: Namespace) -> Plan | CheckpointResult:
     request = DecompositionRequest.checked(**goals, dataset=args.dataset, samples=args.samples, device=args.device)
     _check_flags(args)
     rounding = judging = None
-    if args.quant_mode is not None:
+    if args.quant_mode is not None or args.prefer is not None:
         if args.dataset is None:
-            raise WcompressError("--quant-mode needs a --dataset like the model's real input, to find its ranges on.")
-        rounding = parsed(args.mode, {"dataset": args.dataset, "quant_mode": args.quant_mode})
+            raise WcompressError("Static int8 needs a --dataset like the model's real input, to find its ranges on.")
+        rounding = parsed(args.mode, {"dataset": args.dataset, "quant_mode": args.quant_mode or "int8"})
     elif args.mode is not None:
         rounding = parsed(args.mode, {"dataset": None if format_of(args.mode, "--mode").is_int8 else args.dataset})
     if args.evaluate or args.report:
@@ -31,12 +31,14 @@ def run(args: Namespace) -> Plan | CheckpointResult:
     source = SourceRequest.checked(args.source, vars(args))
     output, read = None if args.dry_run else args.output, [args.dataset, args.plan]
     outputs = OutputRequest.checked(source, output, vars(args), read, judging, {}, "decompose")
-    return decompose_checkpoint(request, args.ignore, rounding, outputs)
+    return decompose_checkpoint(request, args.ignore, rounding, outputs, prefers_speed=args.prefer is not None)
 
 
 def _check_flags(args: Namespace) -> None:
+    if args.prefer is not None:
+        one_of(args.prefer, ["speed"], "--prefer")
     if args.dry_run:
-        for flag in filter(vars(args).get, ("mode", "quant_mode", "evaluate", "report")):
+        for flag in filter(vars(args).get, ("mode", "quant_mode", "prefer", "evaluate", "report")):
             raise WcompressError(f"--dry-run writes no model, so `{flag}` cannot go with it.")
     elif args.output is None:
         raise WcompressError("Name the folder to write with -o DIR, or pass --dry-run.")

@@ -36,6 +36,7 @@ def add_decompose_flags(parser: ArgumentParser) -> None:
     )
     how.add_argument("--mode", help="then compress the weights, as compress does with this mode")
     how.add_argument("--quant-mode", metavar="int8", help="then round the weights and the layers' inputs to 8 bits")
+    how.add_argument("--prefer", metavar="speed", help="do that, and drop the factors unless they beat int8 alone here")
     how.add_argument("--dry-run", action="store_true", help="print the ranks, and stop")
     how.add_argument("--save-plan", type=path, metavar="FILE", help="write the ranks as JSON to edit")
 

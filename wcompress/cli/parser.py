@@ -120,6 +120,9 @@ def _compress(parser: ArgumentParser) -> None:
     )
     budget.add_argument("--fit-memory", metavar="SIZE", help="the best model that GenAI runs in this much, such as 8GB")
     budget.add_argument("--context", type=int, metavar="N", help="the tokens that must fit in it too (default: 4096)")
+    budget.add_argument(
+        "--prefer", metavar="speed", help="the fastest model here within that quality, or the default's"
+    )
     budget.add_argument("--sweep", action="store_true", help="measure KL at several sizes; without -o, do only that")
     budget.add_argument("--ratio", type=float, help="the share of the weights that get the mode")
     budget.add_argument(

@@ -247,9 +247,8 @@ def _if_no_faster(evaluation: Evaluation) -> str | None:
     main = evaluation.main_latency
     if main is None or main.speed is None or main.speed.shown > 1:
         return None
-    helps = "Symmetric 4-bit weights are the fastest for writing tokens (--mode int4_sym --all-layers)."
-    if evaluation.predictions is None:
-        helps = "Static int8 is the fastest for a model that is bound by arithmetic (--quant-mode int8)."
+    fastest = "static int8" if evaluation.predictions is None else "symmetric 4-bit weights"
+    helps = f"Such a model runs fastest with {fastest}: use --prefer speed."
     return f"On this machine it is {'no faster' if main.speed.is_noise else 'slower'} than the original. {helps}"
 
 

@@ -30,6 +30,7 @@ class Point:
     file_bytes: int
     bits: float  # for each value of the weights, with their scales
     kl: float
+    tokens_per_second: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Curve:
 
     Attributes:
         points: For each size, its `file_bytes`, the average `bits` of a weight with its scales, and the `kl`.
+            A decoder has its `tokens_per_second` on this machine's CPU too.
         effort: The effort that each size was compressed with.
         data: A description of the data that the divergence was measured on.
     """
@@ -50,11 +52,17 @@ class Curve:
         """The fields as plain values, for JSON."""
         return asdict(self)
 
+    def cells(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        """Its header and rows, as text."""
+        header, rows = ("size", "bits", "KL", "tokens a second"), []
+        for point in self.points:
+            rate = f"{point.tokens_per_second:.1f}" if point.tokens_per_second else ""
+            rows.append((size_text(point.file_bytes), f"{point.bits:.2f}", f"{point.kl:.3g}", rate))
+        width = len(header) - (not any(row[-1] for row in rows))
+        return header[:width], [row[:width] for row in rows]
+
     def __str__(self) -> str:
-        header, rows = (
-            ("size", "bits", "KL"),
-            [(size_text(p.file_bytes), f"{p.bits:.2f}", f"{p.kl:.3g}") for p in self.points],
-        )
+        header, rows = self.cells()
         return f"{table(header, rows, right=header)}\n\n{wrapped(f'Effort {self.effort}, measured on {self.data}.')}"
 
 

@@ -29,6 +29,10 @@ class Target(Protocol):
     def device(self) -> str:
         """Where its weights lie, as Torch names it."""
 
+    @property
+    def has_state(self) -> bool:
+        """Whether it keeps something from one run to the next, as a decoder keeps its KV cache."""
+
     def operations(self) -> Iterable[Operation]:
         """Every node or layer that `ignored_scope` may name."""
 

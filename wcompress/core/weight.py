@@ -64,6 +64,10 @@ class WeightInfo:
         return self.precision not in _FLOATS
 
     @property
+    def is_multiplied(self) -> bool:
+        return any(operation.type == "MatMul" for operation in self.operations)
+
+    @property
     def bits(self) -> int:
         """Of a value or a code, as it is stored now."""
         width = re.search(r"\d+", self.precision)

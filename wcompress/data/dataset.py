@@ -87,7 +87,10 @@ def counted(data: Data) -> tuple[Data, int]:
 
 
 def _in_pieces(records: Iterable[Record]) -> Iterator[Record]:
+    """Without those that are empty, since one of them might be all that is held out."""
     for record in records:
+        if record == "" or (type(record) is str and record.isspace()):
+            continue
         if not isinstance(record, str) or isinstance(record, Query | Row) or len(record) <= _PIECE:
             yield record
         else:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
+import openvino as ov
+
 from ..algorithms.tucker import Factors, Ranks
 from ..core.plan import Plan
 from ..core.report import NO_EFFORT, Decomposition, Report
@@ -14,13 +16,14 @@ from ..core.speed import Speedup
 from ..core.verdict import Measurement
 from ..core.weight import Choice, WeightRecord
 from ..primitives.errors import WcompressError, warn
+from ..runtime.model_times import inference, model_times
 from ..system.terminal import activity
 from .choosing import ByRanks, Choices, Ranked, for_error, for_speed, menu_of, operations
 from .fitting import WIDEST, DataFitter, Fit, WeightFitter, is_too_wide
 from .judge import Judge, excess
 from .network import FACTOR_NAMES, Chosen, Layer, Network, UnconvertibleError
 from .request import DecompositionRequest, ranks_in
-from .timing import WHOLE, inference, layer_times, model_times, vector_width
+from .timing import WHOLE, layer_times, vector_width
 
 _LEAST_GAIN = 0.05  # of a layer's time; less may be noise
 _MADE_UP = 16  # inputs
@@ -241,6 +244,11 @@ class DecompositionJob:
         made = replace(report.decomposition, original_ms=before, decomposed_ms=after, speed=speed)
         measurement = self._judge.measure({}) if self._judge else report.measurement
         return replace(report, decomposition=self._judged(made), measurement=measurement)
+
+    def speed_over(self, other: ov.Model) -> Speedup | None:
+        """Of the model as it is now, over another form of it."""
+        assert self._feeds is not None
+        return model_times([inference(other, self._feeds, self._request.device), self._inference({})])[2]
 
     def _judged(self, made: Decomposition) -> Decomposition:
         goal, limit = self._request.goal, self._request.limit

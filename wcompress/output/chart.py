@@ -38,5 +38,4 @@ def curve_figure(curve: Curve, result: tuple[int, float] | None) -> Markup:
             tag("text", "this model", x=x(size) + 10 * side, y=y(log) - 8, text_anchor="start" if side > 0 else "end")
         )
     chart = tag("svg", shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label="KL divergence against size")
-    rows = [(size_text(point.file_bytes), f"{point.bits:.2f}", f"{point.kl:.3g}") for point in curve.points]
-    return tag("div", chart, table(("size", "bits", "KL"), rows), class_="pair")
+    return tag("div", chart, table(*curve.cells()), class_="pair")

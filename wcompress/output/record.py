@@ -24,7 +24,7 @@ MAX_BYTES = 128_000_000  # a few hundred thousand weights
 # These are left out when they are empty.
 _OPTIONAL = (
     *("ranks", "decomposition", "notes", "export", "measurement", "reference"),
-    *("tokens", "items", "classes_are_guessed", "cache_precision", "speed"),
+    *("tokens", "items", "classes_are_guessed", "cache_precision", "speed", "tokens_per_second"),
 )
 
 

@@ -24,6 +24,7 @@ class Facts:
     inputs: int = 0  # of all the weights
     judged_tokens: int = 1024  # whose logits can be held at once
     is_graph: bool = True  # and no Torch module
+    has_state: bool = False  # as a decoder has. This much is known without the traits.
     rounds_below_8_bits: bool = True
     is_coarse: bool = False  # most of the values that are rounded have few bits, and a scale that spans very many
     learns_tables: bool = False

@@ -48,11 +48,15 @@ class Job:
 
 def prepare(target: Target, request: CompressionRequest, resources: Resources) -> Job:
     started = time.perf_counter()
+    if request.recipe.prefers_speed:
+        from .preference import for_speed  # it imports OpenVINO, which a Torch module does without
+
+        request = replace(request, recipe=for_speed(target, request.recipe))
     recipe = request.recipe.for_target(target)
     draft = draft_choices(target, recipe, request.stored)
     static: list[WeightInfo] = []
     if recipe.is_static:
-        from .static_layers import with_static_layers  # it imports OpenVINO, which a Torch module does without
+        from .static_layers import with_static_layers  # likewise
 
         draft, static = with_static_layers(target, draft, recipe)
     free = {weight for weight in draft.free if request.allocates or not weight.is_compressed}
@@ -63,6 +67,7 @@ def prepare(target: Target, request: CompressionRequest, resources: Resources) -
         inputs=sum(weight.reduction for weight in target.weights),
         judged_tokens=estimates.most_judged_tokens(target.weights),
         is_graph=target.kind == "graph",
+        has_state=target.has_state,
         rounds_below_8_bits=any(not each.format.is_int8 for each in rounded.values()),
         is_coarse=is_coarse(rounded),
         learns_tables=recipe.format.learned,

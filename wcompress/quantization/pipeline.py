@@ -28,6 +28,7 @@ def compress(job: Job, receive: Callable[[Report], object] = lambda report: None
             solved = _solved_static(job, validation)
         else:
             solved = _solved_within_budget(job, validation) if job.recipe.budget else _solved(job)
+    solved = replace(solved, notes=(*solved.notes, *_on_speed(job, solved)))
     weights = records_of(solved)
     with job.target.emitting(solved.solution, weights, job.strategy.effort) as notes:
         measurement = validation.verdict(solved.solution.store, solved.check)
@@ -55,7 +56,7 @@ def plan(job: Job) -> Plan:
 
 def sweep(job: Job) -> Curve:
     from .allocation.allocator import allocator_for
-    from .allocation.meet import swept
+    from .allocation.sweep import swept
 
     validation = Validation(job)
     return swept(allocator_for(job, validation), validation)
@@ -88,6 +89,18 @@ def _solved_within_budget(job: Job, validation: Validation) -> Solved:
     solved = meet_drop(allocator) if job.request.drop_of else meet_budget(allocator, validation)
     _warn(cautions(solved.outcome, job.draft, job.recipe.hardware))
     return solved
+
+
+def _on_speed(job: Job, solved: Solved) -> list[str]:
+    if job.recipe.prefers_speed and not job.static:
+        from .allocation.for_speed import on_the_gain
+
+        return [on_the_gain(job, solved.outcome)]
+    if job.recipe.prefers_speed or job.strategy.checks_speed:
+        from .pace import if_no_faster, of_static
+
+        return of_static(job, solved.solution) if job.static else if_no_faster(job, solved.outcome)
+    return []
 
 
 def _choices(job: Job) -> tuple[Choices, list[str]]:

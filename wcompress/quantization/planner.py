@@ -274,8 +274,7 @@ def fits(weight: WeightInfo, size: int) -> bool:
 
 def splits_bytes(weight: WeightInfo, fmt: Format) -> bool:
     """Whether a MatMul would get rows that end inside a byte. It then goes wrong for more than one token."""
-    is_multiplied = any(operation.type == "MatMul" for operation in weight.operations)
-    return is_multiplied and fmt.bits in (2, 4) and weight.reduction * fmt.bits % 8 > 0
+    return weight.is_multiplied and fmt.bits in (2, 4) and weight.reduction * fmt.bits % 8 > 0
 
 
 def _fitting_size(weights: Sequence[WeightInfo], sizes: Sequence[int]) -> int | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..algorithms.layer import Method
+from ..core.hardware import CPU
 from ..core.options import SensitivityMetric
 from ..core.weight import Schemes
 from ..data.dataset import HELD_OUT_EVERY
@@ -31,6 +32,8 @@ _MOST_ERROR_WITH_OUTLIER, _MOST_ERROR_WITH_OUTLIER_AND_GPTQ = 0.8, 2 / 3
 _MOST_KEPT_INPUTS = 200_000  # of all the weights; the statistics of each take a kilobyte
 # Beside the errors of 4 bits, those of bf16 are a ten-thousandth. A smaller model would gain little time by it.
 _LEAST_ROUGH_VALUES = 50_000_000
+_MOST_UNTIMED_VALUES = 10_000_000  # in a smaller model, the products are only a part of the time
+_TIMED_BYTES_FOR_A_VALUE = 4  # a sweep times each size beside the first, and the runtime copies both
 _LONG_RUN_VALUES = 1_000_000_000  # calibrating so many takes over ten seconds
 # The verdict's windows. Beside GPTQ, more are cheap.
 _VERDICT_LENGTH, _VERDICT_WINDOWS, _VERDICT_WINDOWS_WITH_GPTQ = 64, 2, 8
@@ -79,6 +82,9 @@ class Strategy:
     keeps_stats: bool = False  # from the allocation, for the rounding
     overlaps: bool = False  # the original runs on the verdict's data meanwhile
     rough: bool = False  # the model is run with products of bf16's precision, where that is faster
+    weighs_speed: bool = False  # beside the loss, in an allocation for a size
+    times_sweep: bool = False
+    checks_speed: bool = False  # the layers are timed, since smaller weights may not make such a model faster
     is_long: bool = False
     calibration: DataSize = DataSize()  # noqa: RUF009
     verdict: DataSize = DataSize()  # noqa: RUF009
@@ -154,7 +160,8 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
     effort = effort_for(request, facts.rounds_below_8_bits)
     adapts = effort == "balanced" and all(each is None for each in request.method.switches)
     static = _static_method(request, facts, effort, memory) if request.recipe.is_static else None
-    is_all_static = static and not (facts.rounds_below_8_bits and facts.traits.has_encoder)
+    has_decoder = facts.traits.has_encoder or facts.traits.is_decoder
+    is_all_static = static and not (facts.rounds_below_8_bits and has_decoder)
     method, notes = (Method(), []) if is_all_static else _method(request, facts, effort, adapts, memory)
     runs_model = may_run_model(request, facts.rounds_below_8_bits)
     allocation = _allocation(request, facts, method, adapts)
@@ -177,6 +184,8 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
     unmeasured = _why_unmeasured(request, facts, effort, holds_out)
     if facts.accelerator and (left := _left_to_the_cpu(facts, method, calibration, is_measured=not unmeasured)):
         notes.append(f"This work is done on the CPU, and not on {facts.accelerator}: {', '.join(left)}.")
+    times_sweep = request.sweeps and facts.is_graph and facts.traits.is_decoder
+    times_sweep = times_sweep and _TIMED_BYTES_FOR_A_VALUE * facts.values <= memory
     is_slow = method.is_thorough or static is not None or request.measures_kl or samples_text(facts, calibration)
     return Strategy(
         effort="fast" if NO_DATA in notes else effort,
@@ -192,6 +201,9 @@ def choose_strategy(request: CompressionRequest, facts: Facts, memory: float = m
         keeps_stats=request.allocates and facts.inputs <= _MOST_KEPT_INPUTS,
         overlaps=facts.is_graph and not (is_slow or unmeasured),  # a module's hooks would get in its way
         rough=facts.rounds_below_8_bits and static is None and facts.values > _LEAST_ROUGH_VALUES,
+        weighs_speed=_weighs_speed(request, facts),
+        times_sweep=times_sweep,
+        checks_speed=static is None and _may_be_no_faster(request, facts),
         is_long=method.gptq
         or static is not None
         or request.allocates
@@ -227,6 +239,19 @@ def _method(
     if facts.items < 2 and not facts.traits.reads_text:
         return method, [f"{_NO_GPTQ}, since it takes a second item to prove its gain on."]
     return with_gptq, []
+
+
+def _weighs_speed(request: CompressionRequest, facts: Facts) -> bool:
+    """Only a decoder's speed follows its schemes, and only for the CPU is it known how."""
+    budget = request.recipe.budget
+    is_for_a_size = request.sweeps or (budget is not None and budget.kind in ("target_size", "bits"))
+    is_decoder = facts.traits.is_decoder or (facts.has_state and not facts.traits.has_encoder)
+    return is_for_a_size and facts.is_graph and is_decoder and request.recipe.hardware == CPU
+
+
+def _may_be_no_faster(request: CompressionRequest, facts: Facts) -> bool:
+    is_for_this_runtime = facts.is_graph and request.recipe.hardware == CPU
+    return is_for_this_runtime and not facts.has_state and facts.values > _MOST_UNTIMED_VALUES
 
 
 def _static_method(request: CompressionRequest, facts: Facts, effort: str, memory: float) -> Method:

@@ -14,7 +14,7 @@ from ..ir.deferred import STORED, is_joined, stored_values
 from ..ir.nodes import producers, reachable
 from ..ir.rows import cutter_of
 from ..primitives.matmul import product
-from ..primitives.operands import Operand
+from ..primitives.operands import Codes, Operand, widened
 from ..primitives.units import kernels
 from ..system.pages import MappedFiles
 from .operands import codes_of, stored_integers, unconverted
@@ -39,8 +39,12 @@ class RoutedProduct:
             for expert, matrix in zip(run, stack(run), strict=True):
                 slots = np.flatnonzero(experts == expert)
                 own = rows[0, slots // chosen.shape[1] if self.of_tokens and not self.is_reversed else slots]
-                result[0, slots] = product(own, matrix[:].T if self.is_reversed else matrix)
+                result[0, slots] = product(own, _turned(matrix) if self.is_reversed else matrix)
         return [result]
+
+
+def _turned(matrix: Operand) -> NDArray[Any]:
+    return (widened(matrix) if isinstance(matrix, Codes) else matrix).T
 
 
 def stack_of(weight: ov.Output, is_in_rows: bool) -> Stack | None:

@@ -70,7 +70,8 @@ def build_graph(key: GraphKey) -> ov.Model:
             parameters.append(opset.parameter(per_group, ov.Type.u8))
     table = [opset.parameter(values.shape, ov.Type.f32) for values in table_inputs(primitive)]
     ops = ops_for(key.device, Table(*table) if table else None)
-    groups, scale, zero_point = [*(Term(opset.convert(p, "f32")) for p in parameters), None, None][:3]
+    widened = [opset.convert(parameter, "f32") for parameter in parameters]
+    groups, scale, zero_point = [*map(Term, widened), None, None][:3]
     fitted = []
     if primitive.fits_scale:
         fitted = [term.node for term in fit(ops, groups, fmt) if term is not None]
@@ -81,7 +82,7 @@ def build_graph(key: GraphKey) -> ov.Model:
         result = _in_half_bytes(values, fmt)
     elif key.int8_output and not primitive.decompresses:
         result = opset.convert(result, "i8" if fmt.lowest else "u8")
-    sums = [opset.reduce_sum(groups.node, list(range(len(key.shape))))] if key.sums else []
+    sums = [opset.reduce_sum(widened[0], list(range(len(key.shape))))] if key.sums else []
     return ov.Model([result, *fitted, *sums], parameters + table, "wcompress_primitive")
 
 

@@ -80,6 +80,10 @@ class GraphTarget:
         for model in self.parts.values():
             yield from all_nodes(model)
 
+    @property
+    def has_state(self) -> bool:
+        return any(part.get_variables() for part in self.parts.values())
+
     def operations(self) -> Iterator[Operation]:
         return (Operation(node.get_friendly_name(), node.get_type_name()) for node in self._nodes())
 

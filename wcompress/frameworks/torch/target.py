@@ -27,7 +27,7 @@ Holder = tuple[str, nn.Module, str]  # a layer's path, the layer, and its name f
 
 
 class ModuleTarget:
-    kind, fixes = "modules", Fixes()
+    kind, fixes, has_state = "modules", Fixes(), False
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model

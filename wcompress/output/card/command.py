@@ -21,7 +21,7 @@ _STEPS = ("awq", "scale_estimation", "gptq", "lora_correction")  # which can be 
 _CHANGE_THE_MODEL = (
     *("mode", "weight_format", "quant_mode", "group_size", "all_layers", "backup_mode", "for_device", "ratio"),
     *("rules", "ignore", "target_size", "bits", "max_kl", "max_drop", "fit_memory", "context", "speedup"),
-    *("max_error", "sensitivity_metric", "plan"),
+    *("max_error", "sensitivity_metric", "plan", "prefer"),
     *("effort", *_STEPS, "keep_activations", "dataset", "text_field", "subset_size", "samples", "tokens"),
     *("variant", "adapter", "task", "exporter", "isolated_export", "trust_remote_code", "advanced_parameters"),
     "disable_convert_tokenizer",

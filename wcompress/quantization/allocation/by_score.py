@@ -1,4 +1,4 @@
-"""Finds the smallest model whose score drops by no more than is allowed. The estimated losses propose the sizes."""
+"""Finds the smallest or fastest model whose score drops by no more than is allowed."""
 
 from dataclasses import replace
 
@@ -9,7 +9,6 @@ from ..solving.solver import Solved, Solver
 from .allocator import Allocator
 
 _SCORED = 4  # after so many, the smallest that is within the limit is taken
-_NEAR = 0.98  # of the best one's size; so little is not worth another scoring
 _AIM = 0.8  # of the drop that is allowed
 _LONGEST_STEP = 4  # times the loss
 
@@ -39,8 +38,8 @@ def meet_drop(allocator: Allocator) -> Solved:
             step = min(max(_AIM * limit / max(drop, 1e-9), 1 / _LONGEST_STEP), _LONGEST_STEP)
             step = max(step, 1.5) if is_met else step / _LONGEST_STEP ** max(0, search.tries - 2)
             search.move_towards(frontier.within_loss(frontier.losses[point] * step))
-        sizes = frontier.sizes[[search.point, best_point]] + allocator.fixed_bytes
-        if search.is_exhausted or (best is not None and (search.tries >= _SCORED or sizes[0] > _NEAR * sizes[1])):
+        is_enough = search.tries >= _SCORED or allocator.gains_little(search.point, best_point)
+        if search.is_exhausted or (best is not None and is_enough):
             break
     listed = ", ".join(f"{size_text(size)} ({-100 * drop + 0:+.1f})" for size, drop in sorted(tried))
     if best is None:

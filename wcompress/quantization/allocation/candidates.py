@@ -25,17 +25,18 @@ class FusedWeights:
         return [sum(option) for option in zip(*by_weight, strict=True)]
 
 
-def candidates_for(target: Target, weight: WeightInfo, recipe: Recipe) -> Candidates:
+def candidates_for(target: Target, weight: WeightInfo, recipe: Recipe, counts_speed: bool = False) -> Candidates:
     """A checkpoint's own grid is among them, and a weight that is compressed has only those of fewer bits."""
-    schemes = (*_usual_candidates(weight, recipe), exact_scheme(target, weight, recipe))
+    schemes = (*_usual_candidates(weight, recipe, counts_speed), exact_scheme(target, weight, recipe))
     found = tuple(dict.fromkeys(scheme for scheme in schemes if narrows(weight, scheme)))
-    # Memory that is left over is not spent on floats, which are slower and next to no better than 8 bits.
-    fits_memory = recipe.budget is not None and recipe.budget.kind == "fit_memory" and not weight.is_compressed
-    return found if fits_memory and any(each and each.format.bits == 8 for each in found) else (*found, None)
+    # Floats are slower, and next to no better than 8 bits, so neither spare memory nor a lookup's spare time buys them.
+    fits_memory = recipe.budget is not None and recipe.budget.kind == "fit_memory"
+    shuns_floats = (fits_memory or recipe.prefers_speed) and not weight.is_compressed
+    return found if shuns_floats and any(each and each.format.bits == 8 for each in found) else (*found, None)
 
 
-def _usual_candidates(weight: WeightInfo, recipe: Recipe) -> Candidates:
-    """A mode that the caller named takes the place of the integers of 2 to 4 bits."""
+def _usual_candidates(weight: WeightInfo, recipe: Recipe, counts_speed: bool) -> Candidates:
+    """A mode that the caller named takes the place of the integers of 2 to 4 bits. Symmetric codes are faster."""
     if weight.auxiliary:
         return (Scheme(FORMATS["int8_sym"]), None)
     if weight.role == Role.ROUTER and not recipe.hardware.quantizes_routers:
@@ -45,11 +46,8 @@ def _usual_candidates(weight: WeightInfo, recipe: Recipe) -> Candidates:
         return (backup, None) if backup else (None,)
     hardware, sign = recipe.hardware, "sym" if recipe.hardware.symmetric_only else "asym"
     # int2_asym is no more accurate than int2_sym, and would cost the whole model its dynamic quantization.
-    formats = (
-        [recipe.format]
-        if recipe.names_mode
-        else [recipe.formats[name] for name in ("int2_sym", f"int3_{sign}", f"int4_{sign}")]
-    )
+    names = ["int2_sym", f"int3_{sign}", f"int4_{sign}", *["int4_sym"] * counts_speed]
+    formats = [recipe.format] if recipe.names_mode else [recipe.formats[name] for name in names]
     # A mode that the device expands everywhere is the caller's choice, and has its warning.
     formats = [
         fmt
@@ -57,9 +55,12 @@ def _usual_candidates(weight: WeightInfo, recipe: Recipe) -> Candidates:
         if hardware.keeps(fmt, weight.role) or (recipe.names_mode and not hardware.keeps(fmt, Role.LINEAR))
     ]
     schemes = [Scheme(fmt, size) for fmt in formats for size in _sizes(weight, fmt, recipe.group_size, recipe)]
-    if backup is not None:
-        grouped = _sizes(weight, backup.format, None, recipe) if backup.format not in formats else []
-        schemes += [backup, *(Scheme(backup.format, size) for size in grouped)]
+    backups = [backup] if backup else []
+    if counts_speed and backup and backup.format.is_int8 and not (recipe.names_backup or recipe.names_mode):
+        backups.append(Scheme(FORMATS["int8_sym"]))
+    for each in backups:
+        grouped = _sizes(weight, each.format, None, recipe) if each.format not in formats else []
+        schemes += [each, *(Scheme(each.format, size) for size in grouped)]
     return (*dict.fromkeys(scheme for scheme in schemes if weight.bytes_as(scheme) < weight.stored_bytes), None)
 
 

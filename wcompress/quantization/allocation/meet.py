@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from ...algorithms.budget_search import BudgetSearch
-from ...core.report import Curve, Point
 from ...primitives.errors import WcompressError, warn
 from ...system.terminal import size_text
 from ..solving.solver import Solved, Solver
@@ -13,7 +12,6 @@ from .allocator import KL_AIM, KL_FLOOR, SIZE_AIM, SIZE_FLOOR, Allocator
 from .sizing import MemorySizing
 
 _ROUNDS = 4  # after so many, a result that is within its limit is taken, however much room it leaves
-_SWEPT_BITS = (3.75, 4.25, 4.75, 5.5, 6.5, 8.1)
 
 
 def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
@@ -25,7 +23,7 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
     search = BudgetSearch(len(frontier.sizes), allocator.first_point(), safest="last" if by_kl else "first")
     solve = Solver(job)
     best: Solved | None = None
-    reached = 0.0  # by the best: bytes, or the KL divergence
+    reached, best_point = 0.0, 0  # by the best: bytes, or the KL divergence
     while True:
         solved = solve(allocator.choices_at(search.point))
         result = job.target.preview(solved.solution)
@@ -35,7 +33,7 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
         if value <= limit:
             if best is not None:
                 best.solution.discard()
-            best, reached = replace(solved, check=check), value
+            best, reached, best_point = replace(solved, check=check), value, search.point
         else:
             solved.solution.discard()
         if search.is_exhausted or (best is not None and (reached >= floor or search.tries >= _ROUNDS)):
@@ -47,6 +45,8 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
             search.move_towards(frontier.within_loss(frontier.losses[search.point] * share / haste))
         else:
             search.move_towards(frontier.within_size(frontier.sizes[search.point] + SIZE_AIM * limit - value))
+        if best is not None and job.recipe.prefers_speed and allocator.gains_little(search.point, best_point):
+            break
     if best is None:
         if by_kl:
             raise WcompressError(f"max_kl cannot be met: the least that was reached is {value:.2g}. Ask for more.")
@@ -59,20 +59,3 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
         message = f"The result takes {reached:,.0f} bytes, {1 - reached / limit:.1%} under the size asked for: "
         warn(message + "the weights offer no finer step.")
     return replace(best, notes=tuple(notes))
-
-
-def swept(allocator: Allocator, validation: Validation) -> Curve:
-    """The measured size and KL divergence of the best choices at several sizes."""
-    job, space = allocator.job, allocator.space
-    solve = Solver(job)
-    sizes = (space.bytes_at(bits) - allocator.fixed_bytes for bits in _SWEPT_BITS)
-    points = []
-    for point in dict.fromkeys(map(allocator.frontier.within_size, sizes)):
-        solution = solve(allocator.choices_at(point)).solution
-        result = job.target.preview(solution)
-        size = result.file_bytes()
-        check = validation.divergence(result, solution.store)
-        points.append(Point(size, round(space.bits_at(size), 2), check.kl))
-        solution.discard()
-        del solution, result
-    return Curve(tuple(points), job.strategy.effort, check.data)

@@ -21,7 +21,7 @@ _FOR_EACH_SCALE, _FOR_EACH_ZERO_POINT = 8, 5  # as float32, and again in the ker
 _FOR_EACH_CACHED_BYTE = 1.25  # with its share of the scales
 _FOR_EACH_CACHED_FLOAT, _FOR_EACH_UNFUSED_VALUE = 2.25, 12  # outside the fused attention it is f32, and is copied
 _FLOATS_FOR_A_TOKEN = 2.2, 18.5  # times the widest input of a block, and times the narrowest
-_MOST_CHOSEN_EXPERTS = 8
+MOST_CHOSEN_EXPERTS = 8
 _MARGIN = 1.04
 
 
@@ -74,14 +74,14 @@ class MemorySizing(FileSizing):
         inner = [
             weight for weight in target.weights if weight.role in (Role.LINEAR, Role.EXPERT) and weight.reduction > 1
         ]
-        widest = max((w.reduction * min(math.prod(w.shape[:-2]), _MOST_CHOSEN_EXPERTS) for w in inner), default=0)
+        widest = max((w.reduction * min(math.prod(w.shape[:-2]), MOST_CHOSEN_EXPERTS) for w in inner), default=0)
         stream = max((w.reduction for w in target.weights if w.role in (Role.EMBEDDING, Role.HEAD)), default=widest)
         activations = 4 * context * (_FLOATS_FOR_A_TOKEN[0] * widest + _FLOATS_FOR_A_TOKEN[1] * stream)
         return cls(hardware, context, _PROCESS + _FOR_EACH_WEIGHT * len(target.weights) + cache + activations)
 
     def of(self, weight: WeightInfo, scheme: Scheme | None) -> int:
         """The runtime lays out a copy of each weight that it multiplies by."""
-        copies = 1 + any(operation.type == "MatMul" for operation in weight.operations)
+        copies = 1 + weight.is_multiplied
         if scheme is None and weight.is_compressed:  # its groups are not known here, so they are taken to be small
             size = copies * weight.stored_bytes + weight.count // 32 * _FOR_EACH_SCALE
         elif scheme is None or not self.hardware.keeps(scheme.format, weight.role):

@@ -27,7 +27,9 @@ class SearchSpace:
     def candidates(self) -> dict[WeightInfo, Candidates]:
         # Only a weight that is a matrix in memory can be tried a few rows at a time.
         matrices = (weight for weight in self.job.draft.free if weight.layout(None).adjacent)
-        return {weight: candidates_for(self.job.target, weight, self.job.recipe) for weight in matrices}
+        job = self.job
+        counts_speed = job.strategy.weighs_speed or job.recipe.prefers_speed
+        return {weight: candidates_for(job.target, weight, job.recipe, counts_speed) for weight in matrices}
 
     @cached_property
     def fused(self) -> list[FusedWeights]:

@@ -47,6 +47,8 @@ class Calibration:
         self._data, held_out = data, None
         if data is not None and strategy.holds_out:
             self._data, held_out = with_held_out(data)
+        if self._data is not None and self._data.kind == "images" and strategy.static and traits.is_decoder:
+            self._data = replace(self._data, items=list(self._data.items))  # the tower and the decoder both read it
         self.cache = ResultCache(resources.disk.model_digest if resources.disk else None)
         self.held_out = HeldOut(strategy, traits, held_out, self._read, self._read_chats)
         self.source: str | None = None  # what has been calibrated on
@@ -57,6 +59,11 @@ class Calibration:
         inputs = self._read(self._data, self._strategy.calibration)
         known_stats: dict[SharedInput, Sequence[Stats]] | None = {} if self._strategy.keeps_stats else None
         return inputs and replace(inputs, device=self._device, known_stats=known_stats)
+
+    @property
+    def pictures(self) -> Data | None:
+        """Those of the caller's that are not held out."""
+        return self._data if self._data is not None and self._data.kind == "images" else None
 
     def observers(self, weights: Collection[WeightInfo], inputs: Inputs | None) -> Sequence[Observer]:
         return adapter_for(self._target).observers(self._target, weights, inputs)

@@ -33,3 +33,13 @@ def answered_pictures(loaded: LoadedModel, roles: Roles, data: Data, size: DataS
             answer = answer_to(loaded, reader, language, prompt, _ANSWER_TOKENS)
             yield with_answer(reader, prompt, answer), answer.shape[1]
             advance(1)
+
+
+def shown_to(part: str, loaded: LoadedModel, data: Data, count: int) -> list[Feeds]:
+    """What a part that sees is given, for up to so many pictures."""
+    reader, pictures, calls = reader_for(loaded, exact=False), pictures_of(data, count), list[tuple[str, Feeds]]()
+    with progress("Showing pictures", len(pictures)) as advance:
+        for picture in pictures:
+            reader.prompt(picture, calls)
+            advance(1)
+    return [feeds for name, feeds in calls if name == part]

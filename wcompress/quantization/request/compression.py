@@ -27,6 +27,7 @@ _DECIDED_BY_A_PLAN = (
     "max_kl",
     "max_drop",
     "fit_memory",
+    "prefer",
 )
 
 
@@ -44,6 +45,8 @@ class CompressionRequest:
         unfit = {"sweep": self.sweeps, "keep_activations": self.method.keep_activations}
         for name in filter(unfit.get, unfit if self.recipe.is_static else ()):
             raise WcompressError(f"`quant_mode` rounds the layers' inputs to 8 bits, so `{name}` cannot go with it.")
+        if self.sweeps and self.recipe.prefers_speed:
+            raise WcompressError("`sweep` compares sizes, and gives the speed of each, so `prefer` cannot go with it.")
 
     @property
     def allocates(self) -> bool:
@@ -55,7 +58,7 @@ class CompressionRequest:
 
     @property
     def uses_data(self) -> bool:
-        return self.allocates or self.recipe.is_static or not self.method.is_min_max
+        return self.allocates or self.recipe.is_static or self.recipe.prefers_speed or not self.method.is_min_max
 
 
 def stored_plan(plan: PlanSource, options: PlanOptions, sweeps: bool) -> StoredPlan | None:

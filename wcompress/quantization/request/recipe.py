@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from ...core.budget import Budget
 from ...core.checks import checked_group_size, checked_rule
-from ...core.hardware import Hardware, hardware_for
+from ...core.hardware import CPU, Hardware, hardware_for
 from ...core.options import BackupMode, CompressionFormat, GroupSizeFallbackMode, IgnoredScope, Rule, SensitivityMetric
 from ...core.scope import checked_scope
 from ...core.target import Target
@@ -36,6 +36,7 @@ class SchemeOptions(TypedDict, total=False):
     context: int | None
     dq_group_size: int | None
     quant_mode: str | None
+    prefer: str | None
 
 
 class PlanOptions(SchemeOptions, total=False):
@@ -62,6 +63,8 @@ class Recipe:
     adapter_rank: int
     dq_group_size: int | None
     is_static: bool = False  # layers' inputs are rounded to 8 bits too
+    prefers_speed: bool = False
+    names_backup: bool = False
 
     @classmethod
     def checked(cls, options: PlanOptions) -> "Recipe":
@@ -97,6 +100,8 @@ class Recipe:
             adapter_rank=whole_number(inner_field(advanced, "lora_correction_params", "adapter_rank"), "adapter_rank"),
             dq_group_size=None if dq_size is None else whole_number(dq_size, "dq_group_size", least=0),
             is_static=is_static,
+            prefers_speed=_checked_preference(options, hardware),
+            names_backup=options.get("backup_mode") is not None,
         )
 
     def for_target(self, target: Target) -> "Recipe":
@@ -121,6 +126,20 @@ def _checked_quant_mode(options: PlanOptions) -> bool:
     for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
         if options.get(name) is not None:
             raise WcompressError(f"`quant_mode` gives the layers 8 bits, so `{name}` cannot go with it.")
+    return True
+
+
+def _checked_preference(options: PlanOptions, hardware: Hardware) -> bool:
+    if options.get("prefer") is None:
+        return False
+    one_of(options["prefer"], ["speed"], "`prefer`")
+    for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
+        if options.get(name) is not None:
+            raise WcompressError(f"`prefer` finds the fastest model within a quality, so `{name}` cannot go with it.")
+    if hardware != CPU:
+        raise WcompressError(
+            f"`prefer` goes by the times of this machine's CPU, so `for_device` cannot be {hardware.name}."
+        )
     return True
 
 

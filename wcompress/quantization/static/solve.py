@@ -21,6 +21,7 @@ from ..strategy import FLOAT_PRODUCTS, LEAST_FLOAT_EFFECT
 from ..validation import Validation
 from .effects import input_energies
 from .layers import SolvedSite, solved_sites
+from .tower import Tower
 
 _MATTERS_MOST = "its layer costs most in 8 bits"
 _ROUNDS = 5  # after so many, a result that is within its limit is taken
@@ -34,9 +35,11 @@ class _Rated:
 
 def with_static(job: Job, solved: Solved, validation: Validation) -> Solved:
     """`solved` has every weight but those of `job.static`."""
-    if (inputs := job.calibration.inputs) is None:
-        raise WcompressError("`quant_mode` needs a `dataset` like the model's real input, to find its ranges on.")
-    job.calibration.source, weights = inputs.source, [each for each in job.static if solved.outcome[each].scheme]
+    tower = Tower.of(job) if job.facts.traits.is_decoder else None
+    if (inputs := tower.inputs if tower else job.calibration.inputs) is None:
+        raise WcompressError("Static int8 needs a `dataset` like the model's real input, to find its ranges on.")
+    job.calibration.source = job.calibration.source or inputs.source
+    weights = [each for each in job.static if solved.outcome[each].scheme]
     whole, notes = solved.solution, list[str]()
     sites = [_entered(site, whole) for site in solved_sites(job, weights[0].part, weights, inputs)] if weights else []
     energies = _energies(job, sites, inputs, notes)
@@ -48,6 +51,7 @@ def with_static(job: Job, solved: Solved, validation: Validation) -> Solved:
         in_floats = rated[:count]
     solution = _without(whole, rated, in_floats)
     kept = {weight: Choice(None, _MATTERS_MOST) for weight in whole.weights.keys() - solution.weights.keys()}
+    notes += [tower.on_its_error(job, solution)] if tower else []
     return Solved(solution, solved.outcome | kept, (*solved.notes, *notes, _on_the_kernels(job, solution)), check)
 
 
