@@ -74,6 +74,7 @@ nav:
       - Methods: methods.md
       - The backward pass: backward.md
       - Size and quality: allocation.md
+      - Speed: speed.md
       - Plans and rules: plans.md
       - Large models: large-models.md
       - Devices and runtimes: devices.md

@@ -151,7 +151,7 @@ def test_fused_weights_share_a_scheme_and_rules_still_decide(exported, name, fus
     alike = alike[: len(alike) // 2] if fused == "expert" else alike
     assert len(alike) > 1
     assert len({record.outcome for record in alike}) == 1
-    assert [record.mode for record in plan.weights].count("int8_sym") == 1
+    assert [record.mode for record in plan.weights if record.note.startswith("rule")] == ["int8_sym"]
     assert all(record.mode in ("int8_asym", "none") for record in plan.weights if record.role == "router")
 
 

@@ -22,7 +22,7 @@ def weights_in(result):
 @pytest.mark.parametrize("has_dataset", [False, True])
 @pytest.mark.first_case
 def test_a_sweep_does_not_change_the_model_that_is_written(exported, tmp_path, monkeypatch, has_dataset):
-    monkeypatch.setattr("wcompress.quantization.allocation.meet._SWEPT_BITS", [5])
+    monkeypatch.setattr("wcompress.quantization.allocation.sweep._SWEPT_BITS", [5])
 
     def written(name, **options):
         data = {"dataset": iter(builtin_passages("calibration"))} if has_dataset else {}
