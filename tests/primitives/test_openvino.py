@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from wcompress import INT4_ASYM, INT4_SYM, WcompressError
-from wcompress.primitives import cache_info, clear_cache, compress
+from wcompress.primitives import cache_info, clear_cache, compress, compress_decompress
 from wcompress.primitives.backends import native
 from wcompress.primitives.backends.cache import GraphCache
 from wcompress.primitives.backends.openvino import ops
@@ -147,3 +147,10 @@ def test_auto_takes_the_fastest_unless_a_device_or_toggle_is_named(monkeypatch):
     assert Engine.open(recompile=False).backend.name == "openvino"
     monkeypatch.setattr(native, "extension", lambda: None)
     assert Engine.open().backend.name == "openvino"
+
+
+@pytest.mark.parametrize("mode", ["int4_asym", "int8_sym"])
+def test_a_scheduler_that_has_only_the_cpu_gives_the_same_values(mode):
+    weight = np.random.default_rng(0).standard_normal((8, 128), np.float32)
+    found = compress_decompress(weight, mode, group_size=64, device="AUTO:CPU")
+    assert np.array_equal(found, compress_decompress(weight, mode, group_size=64, backend="numpy"))

@@ -20,9 +20,7 @@ _F32: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
 def compiled_for(graph: ov.Model, device: str, threads: int) -> ov.CompiledModel:
     """With one stream for each thread: whole tiles run side by side, with no barrier between a graph's nodes."""
     streams = {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-    # Where AUTO runs a GPU's graph on the CPU, fusing its long division would need more registers than AVX2 has.
-    fusing = {} if device == "CPU" else {"SNIPPETS_MODE": "DISABLE"}
-    return compile_kept(graph, device, device_settings(device, {"CPU": _F32 | streams | fusing, "GPU": _F32}))
+    return compile_kept(graph, device, device_settings(device, {"CPU": _F32 | streams, "GPU": _F32}))
 
 
 class CompiledPrimitive:

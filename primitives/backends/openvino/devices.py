@@ -54,6 +54,15 @@ def device_settings(device: str, by_kind: dict[str, dict[str, Any]]) -> dict[str
     return by_kind.get(device.partition(".")[0], {})
 
 
+def is_only_the_cpu(device: str) -> bool:
+    """AUTO and its like may choose any device that they list, or else any that is present."""
+    scheduler, _, listed = device.partition(":")
+    if scheduler not in SCHEDULERS:
+        return device == "CPU"
+    wanted = [name for name in listed.split(",") if name and not name.startswith("-")]
+    return (wanted or core().available_devices) == ["CPU"]
+
+
 def is_gpu(device: str) -> bool:
     return device.partition(".")[0] == "GPU"
 
