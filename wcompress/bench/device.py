@@ -16,7 +16,7 @@ def described(device: str) -> dict[str, Any]:
     if not is_gpu(device):
         return {"device": device}
     name, processor = (core().get_property(each, "FULL_DEVICE_NAME").strip() for each in (device, "CPU"))
-    return {"device": name, "driver": _driver_of(device), "emulated": name.rpartition("(")[0].strip() == processor}
+    return {"device": name, "driver": _driver_of(device), "emulated": name.startswith(processor)}
 
 
 def _driver_of(device: str) -> str | None:
