@@ -198,7 +198,7 @@ def test_only_the_vision_part_of_a_vision_language_model_is_static(exported, tmp
     error = relative_error(*(np.asarray(each.get_vision_embeddings(pixels["pixel_values"])) for each in models))
     (said,) = re.findall(r"off by ([\d.]+)%", " ".join(report.notes))
     assert (error < 0.05, float(said) / 100) == (True, pytest.approx(error, rel=0.5))
-    with pytest.raises(WcompressError, match="`max_kl` and `prefer` do not measure"):
+    with pytest.raises(WcompressError, match="`max_kl` does not measure"):
         compress_checkpoint(exported("llava"), tmp_path / "other", max_kl=0.1, **options)
 
 

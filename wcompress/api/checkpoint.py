@@ -91,7 +91,7 @@ def compress_checkpoint(
     call = parsed(mode, options, sweeps, evaluates_on_data=compares and eval_dataset is None)
     call, judging = _with_judging(call, eval_dataset, options) if compares else (call, None)
     with _opened(source, output, call, judging, options) as opened:
-        read, request, sweeping = opened.read, call.compression, None
+        read, request, sweeping = opened.read, replace(call.compression, is_timed_later=compares), None
         budget = request.recipe.budget
         max_drop = budget.limit if budget and budget.kind == "max_drop" else None
         judge = judge_for(opened.outputs, read.source.files, max_drop)

@@ -53,7 +53,8 @@ def decompose_checkpoint(
 
         def rounded(own: Mapping[str, ov.Model], call: Call) -> tuple[GraphTarget, Report]:
             target = GraphTarget(dict(own), files.folder, source.trust_remote_code, read.source.label)
-            return target, compress(prepare(target, call.compression, Resources.local(call.execution.open_engine())))
+            asked = replace(call.compression, is_timed_later=True)
+            return target, compress(prepare(target, asked, Resources.local(call.execution.open_engine())))
 
         whole = {name: part.clone() for name, part in parts.items()} if prefers_speed else {}
         report = job.run()

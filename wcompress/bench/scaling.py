@@ -20,15 +20,21 @@ def bench_scaling(folder: Path, settings: Settings) -> Results:
     if settings.threads < 2:
         raise WcompressError("--scaling compares one thread with more, so it needs two cores.")
     source, efforts = model_file(folder), selected(EFFORTS, settings.only)
-    seconds: dict[tuple[str, int], list[float]] = {(e, count): [] for e in efforts for count in (1, settings.threads)}
+    seconds: dict[tuple[str, int], list[dict[str, float]]] = {
+        (e, count): [] for e in efforts for count in (1, settings.threads)
+    }
     with temporary_folder() as work, progress("Timing", settings.repeats * len(seconds)) as advance:
         for _ in range(settings.repeats):
             for (effort, threads), found in seconds.items():
                 command = worker_command(effort, source, work / "model.xml", effort_options(source, settings, effort))
-                found.append(json.loads(measure(effort, command, threads).last_line)["seconds"])
+                found.append(json.loads(measure(effort, command, threads).last_line))
                 advance(1)
-    medians = {key: statistics.median(found) for key, found in seconds.items()}
-    rows = [scaling_row(e, medians[e, 1], medians[e, settings.threads], settings.threads) for e in efforts]
+    rows = []
+    for effort in efforts:
+        alone, together = (seconds[effort, threads] for threads in (1, settings.threads))
+        one, many = (statistics.median(each["seconds"] for each in runs) for runs in (alone, together))
+        busy = statistics.median(each["busy_seconds"] / each["seconds"] for each in together)
+        rows.append(scaling_row(effort, one, many, settings.threads) | {"busy_cores": busy})
     return settings.results(rows, repeats=settings.repeats)
 
 

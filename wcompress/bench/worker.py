@@ -30,18 +30,19 @@ def _for_nncf(model: Any, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _compress(contender: str, model: Any, options: dict[str, Any]) -> tuple[Any, float]:
+def _compress(contender: str, model: Any, options: dict[str, Any]) -> tuple[Any, dict[str, float]]:
     if contender == "auto-round":
         from ..primitives.formats import Scheme, format_of
         from .auto_round import auto_rounded
 
         scheme = Scheme(format_of(options["mode"]), max(options["group_size"], 0) or None)
-        return auto_rounded(model, options["checkpoint"], scheme, _windows(options))
+        model, seconds = auto_rounded(model, options["checkpoint"], scheme, _windows(options))
+        return model, {"seconds": seconds}
     function = importlib.import_module("nncf" if contender == "nncf" else "wcompress").compress_weights
     options = _for_nncf(model, options) if contender == "nncf" else options
-    start = time.perf_counter()
+    start, busy = time.perf_counter(), time.process_time()
     function(model, **options)
-    return model, time.perf_counter() - start
+    return model, {"seconds": time.perf_counter() - start, "busy_seconds": time.process_time() - busy}
 
 
 if __name__ == "__main__":
@@ -52,6 +53,6 @@ if __name__ == "__main__":
     import openvino as ov
 
     original = ov.Core().read_model(source)
-    model, seconds = _compress(contender, original, options)
+    model, times = _compress(contender, original, options)
     ov.serialize(model, output, str(Path(output).with_suffix(".bin")))
-    print(f"\n{json.dumps({'seconds': seconds})}")
+    print(f"\n{json.dumps(times)}")

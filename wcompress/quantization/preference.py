@@ -19,6 +19,8 @@ def for_speed(target: Target, recipe: Recipe) -> Recipe:
         raise WcompressError("`prefer` is for OpenVINO models. Convert the module with openvino.convert_model first.")
     roles = language_roles(target.parts)
     if roles is not None and roles.encoder is None:
+        if recipe.is_static:
+            raise WcompressError("`prefer` chooses a decoder's schemes, so `quant_mode` cannot go with it.")
         fmt = recipe.format if recipe.names_mode else recipe.formats["int4_asym"]
         return replace(recipe, format=fmt, budget=recipe.budget or AS_THE_MODE)
     if roles is None and len(target.parts) > 1:

@@ -13,7 +13,7 @@ from .sizes import THOROUGH_TOKENS, DataSize
 from .strategy import samples_text
 
 # Seconds of one core, fitted to SmolLM2-135M and 1.7B on an x86-64 processor with AVX2.
-_MIN_MAX_FOR_A_VALUE, _SEARCH_FOR_A_VALUE, _GPTQ_FOR_A_VALUE = 3e-9, 2.2e-8, 2.9e-6
+_MIN_MAX_FOR_A_VALUE, _SEARCH_FOR_A_VALUE, _GPTQ_FOR_A_VALUE = 3e-9, 2.2e-8, 2.2e-6
 _BRIEF_GPTQ_FOR_A_VALUE = 2.5e-7
 _STATIC_FOR_A_VALUE = 7e-7  # fitted to MiniLM, ViT and ResNet-50
 _RUNNING_FOR_A_WEIGHT = 0.02  # which more cores do not shorten
@@ -66,7 +66,7 @@ def _peak(job: Job, compares_for: str | None, solves: bool) -> MemoryEstimate:
     strategy, weights = job.strategy, job.weights
     stages = [estimates.for_min_max(weights)]
     if strategy.measures_kl and solves:
-        compares_for = "`sweep`" if job.request.sweeps else "`max_kl`"
+        compares_for = "`sweep`" if job.request.sweeps else "`prefer`" if job.recipe.prefers_speed else "`max_kl`"
         if samples_text(job.facts, DataSize(held_out=True)):
             stages.append(replace(estimates.for_sampling(weights), advice="give a decoder a `dataset`"))
     if compares_for:

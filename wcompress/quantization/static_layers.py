@@ -29,7 +29,7 @@ def with_static_layers(target: Target, draft: Draft, recipe: Recipe) -> tuple[Dr
         )
     if sees and recipe.budget is not None and recipe.budget.kind == "max_kl":
         raise WcompressError(
-            "`quant_mode` is for this model's vision part, which `max_kl` and `prefer` do not measure. Use `max_drop`."
+            "`quant_mode` is for this model's vision part, which `max_kl` does not measure. Use `max_drop`."
         )
     if roles is None and not recipe.format.is_int8:
         raise WcompressError(

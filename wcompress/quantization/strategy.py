@@ -251,7 +251,8 @@ def _weighs_speed(request: CompressionRequest, facts: Facts) -> bool:
 
 def _may_be_no_faster(request: CompressionRequest, facts: Facts) -> bool:
     is_for_this_runtime = facts.is_graph and request.recipe.hardware == CPU
-    return is_for_this_runtime and not facts.has_state and facts.values > _MOST_UNTIMED_VALUES
+    is_a_decoder = facts.has_state or facts.values > _LONG_RUN_VALUES  # as far as it is cheap to tell
+    return is_for_this_runtime and not (is_a_decoder or request.is_timed_later) and facts.values > _MOST_UNTIMED_VALUES
 
 
 def _static_method(request: CompressionRequest, facts: Facts, effort: str, memory: float) -> Method:

@@ -38,6 +38,7 @@ class CompressionRequest:
     data: DataRequest = field(default_factory=DataRequest)
     stored: StoredPlan | None = None
     sweeps: bool = False
+    is_timed_later: bool = False  # the caller times the whole result
     settings: dict[str, Any] = field(default_factory=dict)  # the arguments that were given and are plain values
     drop_of: Callable[[Target], float] | None = None  # scores a candidate, for `max_drop`
 
