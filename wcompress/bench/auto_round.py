@@ -8,7 +8,9 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from ..api.compress import compress_weights
+from ..core.plan import checkpoint_name
 from ..core.solution import Solution
+from ..core.weight import WeightInfo
 from ..frameworks.openvino.target import GraphTarget
 from ..primitives.engine import Engine
 from ..primitives.errors import WcompressError, import_extra
@@ -21,6 +23,8 @@ def auto_rounded(model: ov.Model, checkpoint: str, scheme: Scheme, windows: NDAr
         import_extra(name, "dev", "auto-round") for name in ("auto_round", "torch", "transformers")
     )
     module = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    target, solution = GraphTarget({"": model}), Solution()
+    weights = _by_layer(target, module, torch.nn.Linear)  # before the long work
     fmt, start = scheme.format, time.perf_counter()
     module, _ = package.AutoRound(
         module,
@@ -33,14 +37,11 @@ def auto_rounded(model: ov.Model, checkpoint: str, scheme: Scheme, windows: NDAr
         seqlen=windows.shape[1],
         device_map="cpu",
     ).quantize()
-    seconds, target, solution = time.perf_counter() - start, GraphTarget({"": model}), Solution()
-    weights = {weight.name.removeprefix("self."): weight for weight in target.weights}
+    seconds = time.perf_counter() - start
     for path, layer in module.named_modules():
         if not torch.is_tensor(getattr(layer, "scale", None)):
             continue
-        values = layer.weight.detach().float().numpy()
-        if (weight := weights.get(f"{path}.weight")) is None or (weight.shape, weight.axes) != (values.shape, (1,)):
-            raise WcompressError(f"The model has no weight like the checkpoint's {path}.weight.")
+        values, weight = layer.weight.detach().float().numpy(), weights[path]
         given = layer.scale.float().numpy(), None if fmt.symmetric else layer.zp.float().numpy()
         solution.weights[weight] = Engine.open().compress(values, fmt, weight.layout(scheme), given)
         if np.abs(solution.weights[weight].decompress() - values).max() > 0.2 * np.abs(given[0]).max():
@@ -49,3 +50,15 @@ def auto_rounded(model: ov.Model, checkpoint: str, scheme: Scheme, windows: NDAr
         raise WcompressError("auto-round rounded no layer.")
     # It leaves embeddings and the head, which the other contenders round to 8 bits.
     return compress_weights(target.preview(solution).parts[""], "int8_asym"), seconds
+
+
+def _by_layer(target: GraphTarget, module: Any, linear: type) -> dict[str, WeightInfo]:
+    """The model's weight for each linear layer of the checkpoint, but its head."""
+    named, found = {checkpoint_name(weight.name): weight for weight in target.weights}, {}
+    for path, layer in module.named_modules():
+        if isinstance(layer, linear) and layer is not module.get_output_embeddings():
+            weight, shape = named.get(f"{path}.weight"), tuple(module.get_parameter(f"{path}.weight").shape)
+            if weight is None or (weight.shape, weight.axes) != (shape, (1,)):
+                raise WcompressError(f"The model has no weight like the checkpoint's {path}.weight.")
+            found[path] = weight
+    return found

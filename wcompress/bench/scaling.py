@@ -24,6 +24,8 @@ def bench_scaling(folder: Path, settings: Settings) -> Results:
         (e, count): [] for e in efforts for count in (1, settings.threads)
     }
     with temporary_folder() as work, progress("Timing", settings.repeats * len(seconds)) as advance:
+        warming = worker_command("fast", source, work / "model.xml", effort_options(source, settings, "fast"))
+        measure("fast", warming, settings.threads)  # the file cache
         for _ in range(settings.repeats):
             for (effort, threads), found in seconds.items():
                 command = worker_command(effort, source, work / "model.xml", effort_options(source, settings, effort))
