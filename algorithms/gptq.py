@@ -52,10 +52,8 @@ def _refit(grid: Grid, hessian: Hessian, steps: Matrix, errors: Matrix) -> None:
     for span in hessian.group_spans(len(grid.scale)):
         pulls, levels = product(span.rows, errors.T), steps[span.places]
         for group, columns, own in zip(span.groups, span.columns, runs(0, len(levels), size), strict=True):
-            current, reach = (
-                grid.scale[group],
-                product(columns, levels[own].T),
-            )  # what a unit of scale takes off the pulls
+            current = grid.scale[group]
+            reach = product(columns, levels[own].T)  # what a unit of scale takes off the pulls
             pull, energy = (np.einsum("jn,jn->n", levels[own], each) for each in (pulls[own], reach[:size]))
             better = nearest_stored(
                 current + np.divide(pull, energy, out=np.zeros_like(pull), where=energy > 0), grid.format

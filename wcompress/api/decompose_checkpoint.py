@@ -10,7 +10,6 @@ from ..core.options import IgnoredScope
 from ..core.plan import Plan
 from ..core.report import Report
 from ..core.scope import compiled, names_of
-from ..core.speed import Speedup
 from ..decomposition.graph import GraphNetwork
 from ..decomposition.job import DecompositionJob, then_compressed
 from ..decomposition.request import DecompositionRequest
@@ -65,18 +64,14 @@ def decompose_checkpoint(
         if rounding is not None and prefers_speed:
             alone, of_alone = rounded(whole, rounding)
             speed = job.speed_over(*whole.values())
-            note = f"On the {request.device} that made it, int8 with factors is {_beside(speed)} int8 alone."
-            if speed is None or speed.shown <= 1:
+            note = f"On the {request.device} that made it, int8 with factors is"
+            if speed is not None and speed.shown > 1:
+                note += f" {speed.ratio:.2f} times ({speed.interval}) as fast as int8 alone."
+            else:
+                note += " no faster than int8 alone. So it has no factors."
                 target, report, plan = alone, of_alone, Plan(of_alone.weights)
-                note += " So it has no factors."
             report = replace(report, notes=(*report.notes, note))
         return write_model(outputs, record_of(source, read.source, report), plan, read, target)
-
-
-def _beside(speed: Speedup | None) -> str:
-    if speed is None or speed.shown <= 1:
-        return "no faster than"
-    return f"{speed.ratio:.2f} times ({speed.interval}) as fast as"
 
 
 def _scope_of(target: GraphTarget, patterns: Sequence[str]) -> IgnoredScope:

@@ -199,7 +199,7 @@ def _as_wished(target: Target, weight: WeightInfo, peers: Sequence[WeightInfo], 
     fmt, size = recipe.formats[wish.mode], wish.group_size
     check_usable(fmt, size)
     if size is None:
-        fitting = None if fmt.is_int8 else _fitting_size(peers, recipe.hardware.sizes_for(fmt))
+        fitting = None if fmt.is_int8 else fitting_size(peers, recipe.hardware.sizes_for(fmt))
         size = fmt.group_size or own_group_size(target, weight, fmt) or fitting or PER_CHANNEL
     if size != PER_CHANNEL and not fits(weight, size):
         raise _misfit(weight, size)
@@ -227,14 +227,14 @@ def _by_recipe(weight: WeightInfo, peers: Sequence[WeightInfo], recipe: Recipe) 
         return _backup(peers, recipe, "beyond ratio")
     width = math.gcd(*(peer.reduction for peer in peers))
     if size is None:
-        size = _fitting_size(peers, recipe.hardware.sizes_for(fmt))
-    elif size != PER_CHANNEL and not _fitting_size(peers, [size]):
+        size = fitting_size(peers, recipe.hardware.sizes_for(fmt))
+    elif size != PER_CHANNEL and not fitting_size(peers, [size]):
         if recipe.fallback == GroupSizeFallbackMode.ERROR:
             raise _misfit(next(peer for peer in peers if not fits(peer, size)), size)
         if recipe.fallback == GroupSizeFallbackMode.ADJUST:
             power_of_two = width & -width
             usable = power_of_two >= recipe.least_group_size and not fmt.group_size
-            size = _fitting_size(peers, [power_of_two] if usable else [])
+            size = fitting_size(peers, [power_of_two] if usable else [])
         elif not fits(weight, size):
             return Choice(None, f"groups of {size} do not divide {weight.reduction}")
     if size is None:
@@ -260,7 +260,7 @@ def backup_scheme(peers: Sequence[WeightInfo], recipe: Recipe) -> Scheme | None:
     if fmt is None or fmt.is_int8:
         return Scheme(fmt) if fmt else None
     size = fmt.group_size or recipe.group_size
-    fitting = _fitting_size(peers, [size] if size else recipe.hardware.group_sizes)
+    fitting = fitting_size(peers, [size] if size else recipe.hardware.group_sizes)
     return Scheme(FORMATS["int8_sym"]) if fmt.group_size and not fitting else _scheme(fmt, fitting or PER_CHANNEL)
 
 
@@ -277,12 +277,12 @@ def splits_bytes(weight: WeightInfo, fmt: Format) -> bool:
     return weight.is_multiplied and fmt.bits in (2, 4) and weight.reduction * fmt.bits % 8 > 0
 
 
-def _fitting_size(weights: Sequence[WeightInfo], sizes: Sequence[int]) -> int | None:
+def fitting_size(weights: Sequence[WeightInfo], sizes: Sequence[int]) -> int | None:
     return next((size for size in sizes if all(fits(weight, size) for weight in weights)), None)
 
 
 def _misfit(weight: WeightInfo, size: int) -> WcompressError:
-    fitting = _fitting_size([weight], (128, 64, 32, 16)) or PER_CHANNEL
+    fitting = fitting_size([weight], (128, 64, 32, 16)) or PER_CHANNEL
     return WcompressError(
         f"Groups of {size} do not divide the {weight.reduction} inputs of {weight.name}. "
         f"Use {fitting}, or give no group size, so that each weight gets one that fits."

@@ -10,9 +10,7 @@ import openvino as ov
 import openvino.opset13 as opset
 
 from ..core.weight import WeightInfo
-from ..frameworks.openvino.discover import discover
-from ..frameworks.openvino.emit import decompression, scales_of
-from ..frameworks.openvino.metadata import DQ_GROUP_SIZE
+from ..frameworks.openvino.samples import give_codes
 from ..primitives.engine import Engine
 from ..primitives.formats import FORMATS, Scheme
 from ..primitives.layout import Layout
@@ -62,12 +60,7 @@ class _Sample:
         if scheme is not None:
             layout = Layout(self._matrix.shape, (1,), scheme.group_size)
             quantized = Engine.open().compress(self._matrix, replace(scheme.format, learned=False), layout)
-            scales = scales_of(quantized)
-            for _, anchor in discover(model):
-                for port, source in decompression(anchor, quantized, scales, None, None):
-                    port.replace_source_output(source)
-        if dq_group_size is not None:
-            model.set_rt_info(str(dq_group_size), DQ_GROUP_SIZE)
+            give_codes(model, quantized, dq_group_size)
         request = compiled_request(model, exact=False)
         request.set_input_tensor(ov.Tensor(np.random.default_rng(0).random((1, self.tokens, self.inputs), np.float32)))
         return partial(request.infer, None, share_outputs=True)

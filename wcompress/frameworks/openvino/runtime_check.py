@@ -22,10 +22,9 @@ from ...primitives.formats import Scheme
 from ...primitives.layout import Layout
 from ...primitives.toggles import cache_folder
 from ...system.digest import digest
-from .discover import Anchor, discover
-from .emit import decompression, scales_of
+from .discover import Anchor
 from .metadata import DQ_GROUP_SIZE
-from .samples import Inputs, Pattern
+from .samples import Inputs, Pattern, give_codes
 
 # Rounding activations to bf16 or int8 causes about 0.01, and the known faults of kernels cause 0.1 or more.
 _MOST_ERROR = 0.05
@@ -98,11 +97,7 @@ def _compressed(pattern: Pattern, scheme: Scheme, dq_group_size: int | None) -> 
     values = (values.reshape(layout.grouped_shape) * sizes).reshape(pattern.shape)
     quantized = Engine(NumpyBackend()).compress(values, replace(scheme.format, learned=False), layout)
     model = pattern.model(values)
-    ((_, anchor),) = discover(model)
-    for port, source in decompression(anchor, quantized, scales_of(quantized), None, None):
-        port.replace_source_output(source)
-    if dq_group_size is not None:
-        model.set_rt_info(str(dq_group_size), DQ_GROUP_SIZE)
+    give_codes(model, quantized, dq_group_size)
     return model, quantized.decompress()
 
 

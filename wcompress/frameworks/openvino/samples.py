@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from ...core.weight import Role, WeightInfo
 from ...ir.nodes import constant_behind, type_name
 from ...primitives.layout import Shape
+from ...primitives.quantized import Quantized
+from .discover import discover
+from .emit import decompression, scales_of
+from .metadata import DQ_GROUP_SIZE
 from .uses import Use
 
 # The runtime's kernels differ for one token and for many, and some go wrong only from 64 channels and 256 tokens on.
@@ -91,6 +95,16 @@ class Pattern:
 
     def _input_shapes(self, tokens: int) -> list[Shape]:
         return [_input_shape(reading, self._shape_at(reading), self._reduction, tokens) for reading in self.readings]
+
+
+def give_codes(model: ov.Model, quantized: Quantized, dq_group_size: int | None) -> None:
+    """Every weight of a sample becomes these, in the pattern that a real model gets."""
+    scales = scales_of(quantized)
+    for _, anchor in discover(model):
+        for port, source in decompression(anchor, quantized, scales, None, None):
+            port.replace_source_output(source)
+    if dq_group_size is not None:
+        model.set_rt_info(str(dq_group_size), DQ_GROUP_SIZE)
 
 
 def _looks_up(reading: Reading) -> bool:

@@ -170,4 +170,4 @@ def _sizing_for(job: Job, validation: Validation) -> FileSizing:
 
 def _frontier_of(space: SearchSpace, sets: Sequence[FusedWeights], losses: Sequence[Sequence[float]]) -> Frontier:
     pairs = zip(sets, losses, strict=True)
-    return Frontier([list(zip(fused.sizes(space.sizing), own, strict=True)) for fused, own in pairs])
+    return Frontier([list(zip(fused.totals(space.sizing.of), own, strict=True)) for fused, own in pairs])

@@ -1,7 +1,8 @@
 """The schemes that each weight may choose from, and the weights that must choose alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ...core.target import Target
 from ...core.weight import PER_CHANNEL, Role, WeightInfo
@@ -9,9 +10,9 @@ from ...primitives.formats import FORMATS, Format, Scheme
 from ..planner import backup_scheme, fits, splits_bytes
 from ..request.recipe import Recipe
 from ..rounded import exact_scheme, narrows
-from .sizing import FileSizing
 
 Candidates = tuple[Scheme | None, ...]  # None: the weight stays as it is
+Cost = TypeVar("Cost", int, float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,9 @@ class FusedWeights:
 
     candidates: Mapping[WeightInfo, Candidates]  # all take the same place in theirs
 
-    def sizes(self, sizing: FileSizing) -> list[int]:
-        by_weight = ([sizing.of(weight, each) for each in options] for weight, options in self.candidates.items())
+    def totals(self, cost: Callable[[WeightInfo, Scheme | None], Cost]) -> list[Cost]:
+        """Over its weights, for each place in their candidates."""
+        by_weight = ([cost(weight, each) for each in options] for weight, options in self.candidates.items())
         return [sum(option) for option in zip(*by_weight, strict=True)]
 
 

@@ -97,10 +97,8 @@ class Estimator:
         losses = []
         for fused in sets:
             sensitivity = max(known.get(fused, usual), 1e-4 * usual)  # a few tokens may miss what a set is for
-            by_weight = (
-                [errors[weight].by_scheme[scheme] for scheme in options] for weight, options in fused.candidates.items()
-            )
-            losses.append([sensitivity * sum(option) for option in zip(*by_weight, strict=True)])
+            by_option = fused.totals(lambda weight, scheme: errors[weight].by_scheme[scheme])
+            losses.append([sensitivity * error for error in by_option])
         return losses
 
     def _observed(

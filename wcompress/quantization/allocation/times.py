@@ -8,7 +8,7 @@ import numpy as np
 from ...core.hardware import CPU
 from ...core.weight import Role, WeightInfo
 from ...primitives.formats import FORMATS, Scheme
-from ..planner import fits
+from ..planner import fitting_size
 from .candidates import Candidates, FusedWeights
 from .sizing import MOST_CHOSEN_EXPERTS
 
@@ -39,7 +39,7 @@ def uniform_time(weights: Sequence[WeightInfo], size: float) -> float:
 def _uniform(weight: WeightInfo, bits: int) -> Scheme:
     if bits == 8 or weight.role not in (Role.LINEAR, Role.EXPERT) or weight.auxiliary:
         return Scheme(FORMATS["int8_asym"])
-    return Scheme(FORMATS["int4_asym"], next((size for size in CPU.group_sizes if fits(weight, size)), None))
+    return Scheme(FORMATS["int4_asym"], fitting_size([weight], CPU.group_sizes))
 
 
 def _usual_time(weight: WeightInfo, scheme: Scheme | None) -> float:
@@ -62,11 +62,4 @@ def for_a_token(weight: WeightInfo, time: float) -> float:
 
 def times_of(sets: Sequence[FusedWeights], times: Times) -> list[list[float]]:
     """For each set, in the order of its candidates."""
-    found = []
-    for fused in sets:
-        by_weight = (
-            [for_a_token(weight, times[weight][scheme]) for scheme in options]
-            for weight, options in fused.candidates.items()
-        )
-        found.append([sum(option) for option in zip(*by_weight, strict=True)])
-    return found
+    return [fused.totals(lambda weight, scheme: for_a_token(weight, times[weight][scheme])) for fused in sets]

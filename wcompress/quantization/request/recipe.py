@@ -123,9 +123,7 @@ def _checked_quant_mode(options: PlanOptions) -> bool:
     if options.get("quant_mode") is None:
         return False
     one_of(options["quant_mode"], ["int8"], "`quant_mode`")
-    for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
-        if options.get(name) is not None:
-            raise WcompressError(f"`quant_mode` gives the layers 8 bits, so `{name}` cannot go with it.")
+    _refuse_sizes(options, "`quant_mode` gives the layers 8 bits")
     return True
 
 
@@ -133,14 +131,18 @@ def _checked_preference(options: PlanOptions, hardware: Hardware) -> bool:
     if options.get("prefer") is None:
         return False
     one_of(options["prefer"], ["speed"], "`prefer`")
-    for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
-        if options.get(name) is not None:
-            raise WcompressError(f"`prefer` finds the fastest model within a quality, so `{name}` cannot go with it.")
+    _refuse_sizes(options, "`prefer` finds the fastest model within a quality")
     if hardware != CPU:
         raise WcompressError(
             f"`prefer` goes by the times of this machine's CPU, so `for_device` cannot be {hardware.name}."
         )
     return True
+
+
+def _refuse_sizes(options: PlanOptions, why: str) -> None:
+    for name in ("target_size", "bits", "fit_memory", "ratio", "sensitivity_metric"):
+        if options.get(name) is not None:
+            raise WcompressError(f"{why}, so `{name}` cannot go with it.")
 
 
 def check_usable(fmt: Format, group_size: int | None) -> None:
