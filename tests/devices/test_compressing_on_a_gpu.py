@@ -8,7 +8,7 @@ import pytest
 from wcompress import WcompressError, WcompressWarning, compress_checkpoint, compress_weights
 from wcompress.frameworks.openvino.target import GraphTarget
 from wcompress.primitives import cache_info, clear_cache
-from wcompress.primitives.backends.openvino import ops
+from wcompress.primitives.backends.openvino import gpu_ops, ops
 from wcompress.primitives.engine import Engine
 from wcompress.primitives.formats import FORMATS, Scheme
 from wcompress.quantization.calibration.graph import GraphObserver
@@ -57,8 +57,13 @@ def compiled(monkeypatch):
     return found
 
 
+@pytest.fixture
+def auto_as_a_gpu(monkeypatch):
+    monkeypatch.setattr(gpu_ops, "is_only_the_cpu", lambda device: device == "CPU")
+
+
 @pytest.mark.parametrize("mode", ["int4_asym", "int8_asym", "fp4"])
-def test_a_division_that_is_two_units_off_is_corrected(monkeypatch, mode):
+def test_a_division_that_is_two_units_off_is_corrected(monkeypatch, auto_as_a_gpu, mode):
     exact = ops.GraphOps.divide
     monkeypatch.setattr(ops.GraphOps, "divide", lambda self, x, y: exact(self, x, y) * (1 + 2.0**-22))
     assert case(mode).run(Engine.open(device="AUTO:CPU")) == case(mode).run(REFERENCE)
@@ -66,7 +71,7 @@ def test_a_division_that_is_two_units_off_is_corrected(monkeypatch, mode):
         case(mode).run(Engine.open(device="CPU"))
 
 
-def test_a_division_that_is_really_wrong_is_refused(monkeypatch):
+def test_a_division_that_is_really_wrong_is_refused(monkeypatch, auto_as_a_gpu):
     exact = ops.GraphOps.divide
     monkeypatch.setattr(ops.GraphOps, "divide", lambda self, x, y: exact(self, x, y) * 1.01)
     with pytest.raises(WcompressError, match="wrongly, so it is refused"):
