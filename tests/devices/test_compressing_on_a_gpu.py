@@ -59,7 +59,7 @@ def compiled(monkeypatch):
 
 @pytest.fixture
 def auto_as_a_gpu(monkeypatch):
-    monkeypatch.setattr(gpu_ops, "is_only_the_cpu", lambda device: device == "CPU")
+    monkeypatch.setattr(gpu_ops, "runs_on_the_cpu", lambda device: device == "CPU")
 
 
 @pytest.mark.parametrize("mode", ["int4_asym", "int8_asym", "fp4"])
@@ -102,6 +102,12 @@ def test_one_graph_serves_every_learned_table():
 def test_each_format_is_a_compiled_graph_with_the_references_bytes(mode, compiled):
     assert case(mode).run(Engine.open(device="GPU")) == case(mode).run(REFERENCE)
     assert len(compiled) == 1
+
+
+@gpu
+@pytest.mark.parametrize("device", quick(["AUTO:CPU,GPU", "AUTO:-GPU", "AUTO", "HETERO:CPU,GPU"], "AUTO:CPU,GPU"))
+def test_a_scheduler_gets_a_graph_that_its_choice_compiles(device):
+    assert case("int4_asym").run(Engine.open(device=device)) == case("int4_asym").run(REFERENCE)
 
 
 @gpu

@@ -54,13 +54,14 @@ def device_settings(device: str, by_kind: dict[str, dict[str, Any]]) -> dict[str
     return by_kind.get(device.partition(".")[0], {})
 
 
-def is_only_the_cpu(device: str) -> bool:
-    """AUTO and its like may choose any device that they list, or else any that is present."""
+def runs_on_the_cpu(device: str) -> bool:
+    """AUTO and HETERO take the first device that they list, and MULTI all. With no list, they may take any."""
     scheduler, _, listed = device.partition(":")
     if scheduler not in SCHEDULERS:
         return device == "CPU"
     wanted = [name for name in listed.split(",") if name and not name.startswith("-")]
-    return (wanted or core().available_devices) == ["CPU"]
+    taken = wanted if scheduler == "MULTI" else wanted[:1]
+    return (taken or [name for name in core().available_devices if f"-{name}" not in listed.split(",")]) == ["CPU"]
 
 
 def is_gpu(device: str) -> bool:

@@ -4,7 +4,7 @@ import openvino as ov
 import openvino.opset13 as opset
 
 from ...arithmetic import Value
-from .devices import is_only_the_cpu
+from .devices import runs_on_the_cpu
 from .ops import GraphOps, Table, Term, node_of
 
 _SPLITTER = 2.0**12 + 1
@@ -14,7 +14,7 @@ _HUGE = 3e38
 
 def ops_for(device: str, table: Table | None = None) -> GraphOps:
     """With AVX2, a CPU has too few registers for a GPU's graph."""
-    return GraphOps(table) if is_only_the_cpu(device) else GpuOps(table)
+    return GraphOps(table) if runs_on_the_cpu(device) else GpuOps(table)
 
 
 class GpuOps(GraphOps):

@@ -229,7 +229,8 @@ class GraphObserver(Observer):
             ending = effects.Ending(parts[decoder], probes[decoder], Runner(parts[decoder]))
         feeds = {name: value.copy() for name, value in probes[self.part].items()}
         weights = partial(matrix_of, self._target), rounded
-        cache = self._cache if len(trials) == 1 else CompileCache(self._inputs.device)  # a few weights' effect is tiny
+        is_too_rough = self._inputs.rough and len(trials) > 1  # a few weights' effect is tiny
+        cache = CompileCache(self._inputs.device) if is_too_rough else self._cache
         return effects.effects(copy, stops, feeds, ending, trials, weights, cache, self._target.release)
 
     def _blocks(self, most_values: int) -> Iterator[list[SharedInput]]:
