@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 
 from ..primitives.errors import warn
-from .heap import make_room
+from ..system.heap import make_room
 from .layers import Layers, batch_norm_of, is_plain
 from .overwrite import overwrites_its_tensor
 from .rules import Need, is_parameter, is_shared_factor, kind_of, tolerant_slots
@@ -89,7 +89,7 @@ class Hooks(TorchFunctionMode):
             finally:
                 self._layers.paused = False
         if func is torch.nn.functional.cross_entropy:  # a language model's peak
-            make_room(args[0].numel() * args[0].itemsize, args[0])
+            make_room(args[0].numel() * args[0].itemsize, args[0].is_cpu)
         first = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
         result = func(*args, **kwargs or {})
         if self._waiting:

@@ -11,9 +11,9 @@ from torch import Tensor
 from ..primitives.arrays import FLOAT_TYPES, dtype_name
 from ..primitives.codecs import Encoded, ErrorBounded, Offload, SmaQ
 from ..primitives.errors import RangeError
+from ..system.heap import make_room
 from . import overwrite
 from .config import BY_NUMBER, Choice
-from .heap import make_room
 from .report import LayerBytes
 from .rules import Need
 from .view import View
@@ -55,7 +55,7 @@ class Stored:
         return None if isinstance(self.choice.codec, Offload) else self.warp
 
     def decode(self, encoded: Encoded) -> Tensor:
-        make_room(self.size, encoded.data)
+        make_room(self.size, encoded.data.is_cpu)
         values: Tensor = encoded.decode()
         return self.warped[1](values) if self.warped else values
 
@@ -173,7 +173,7 @@ def _encode(stored: Stored, tensor: Tensor, batch_norm: Any, view: View) -> None
     assert codec is not None
     if isinstance(codec, SmaQ) and codec.batch_norm and batch_norm is not None:
         options = {"affine": (batch_norm.weight, batch_norm.bias), "axis": view.order.index(1)}
-    make_room(tensor.nbytes, tensor)
+    make_room(tensor.nbytes, tensor.is_cpu)
     if stored.warped:
         if isinstance(codec, ErrorBounded):  # its bound is a promise about the output
             stored.reason = "sensitive"

@@ -14,8 +14,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ..activations.api import activation_report, compress_activations
-from ..activations.heap import release_free_memory
 from ..primitives.errors import WcompressError
+from ..system.heap import release_free_memory
 from ..system.text import read_text
 
 Task: TypeAlias = tuple[Any, Callable[[int], torch.Tensor]]  # a model, and its loss on a batch of a given size

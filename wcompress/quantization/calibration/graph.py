@@ -26,6 +26,7 @@ from ...runtime.runner import Runner
 from ...runtime.segments import Segment, Tensors
 from ...runtime.sequential import Sequential
 from ...runtime.stepwise import outputs_for_few_tokens
+from ...system.heap import make_room, release_free_memory
 from . import effects
 from .copy import Copy
 from .experts import ByExpert
@@ -187,6 +188,7 @@ class GraphObserver(Observer):
             step.run(rounded, weights=self._values(copy, step.segment, weights, settled))
             self._release(stops[index - 1 : index])
             if pending[index]:
+                make_room(4 * group.weights[0].reduction ** 2)  # its Hessian
                 stats = self._group_stats(copy, group, streams[index], exact, rounded, moments.tokens.get(group))
                 if found := moments.take(group):
                     stats[0].outputs = found
@@ -194,6 +196,7 @@ class GraphObserver(Observer):
                 del stats
 
     def _gradients(self, tokens: int, spill: Spill | None) -> Gradients:
+        release_free_memory()
         return Gradients(self._target.parts, self.part, self._inputs, _spread(self._batches, tokens, 0.5), spill)
 
     @contextmanager

@@ -13,6 +13,7 @@ from ...data.tokens import BUILT_IN, Ids, Tokenizer, builtin_passages, builtin_w
 from ...data.variety import is_looping, warns_if_poor
 from ...resources.cache import ResultCache
 from ...runtime.sampling import Logits, sample
+from ...system.heap import release_free_memory
 from ...system.terminal import progress
 from ..sizes import PROBE_TOKENS, THOROUGH_TOKENS, DataSize
 
@@ -104,6 +105,7 @@ class TokenSource:
 
 def _written(model: Generator, prompts: Ids, length: int, seed: int, together: int) -> list[list[int]]:
     windows, rng = [], np.random.default_rng(seed)
+    release_free_memory()  # the whole model is about to be compiled
     with progress("Sampling text", len(prompts) * length) as advance:
         for start in range(0, len(prompts), together):
             model.start()
