@@ -73,6 +73,14 @@ def test_the_times_decide_and_not_the_sizes(exported, monkeypatch):
     assert all(each.mode != "none" for each in plan.weights if each.role == "embedding")
 
 
+@pytest.mark.parametrize(("slower", "bits"), [(1.01, "int8"), (1.5, "int4")])
+def test_no_quality_is_spent_on_a_gain_too_small_to_notice(exported, monkeypatch, slower, bits):
+    monkeypatch.setattr(for_speed, "scheme_times", costing(lambda s: 1 if s and s.format.bits == 4 else slower))
+    options = {"prefer": "speed", "max_kl": 100, "dataset": TEXT, "tokenizer": str(exported("qwen3"))}
+    modes = [each.mode[:4] for each in multiplied(plan_compression(qwen(exported), **options))]
+    assert modes.count(bits) > 0.7 * len(modes)
+
+
 def test_each_shape_is_timed_once_and_a_lookup_takes_no_time(exported, tmp_path, monkeypatch):
     monkeypatch.setenv("WCOMPRESS_CACHE", str(tmp_path))
     monkeypatch.setattr(timing, "_SECONDS", 0)

@@ -49,11 +49,16 @@ class Allocator:
         budget = self.job.recipe.budget
         assert budget is not None
         if budget.kind == "max_kl":
-            return self.frontier.within_loss(KL_AIM * budget.limit)
+            return self.within_loss(KL_AIM * budget.limit)
         if budget.kind == "max_drop":
             point = self.by_size.within_size(self.space.bytes_at(_FIRST_SCORED_BITS) - self.fixed_bytes)
             return self.frontier.within_loss(self.by_size.losses[point])
         return self.frontier.within_size(SIZE_AIM * self.space.size_limit() - self.fixed_bytes)
+
+    def within_loss(self, loss: float) -> int:
+        """The last of the time costs much quality, and is too little to notice, so it is not taken."""
+        point = self.frontier.within_loss(loss)
+        return self.frontier.within_size(self.frontier.sizes[point] / _NEAR) if self.job.recipe.prefers_speed else point
 
     def near(self, size: float) -> "Allocator":
         """For results of about that size, which are no slower than the uniform model unless they gain much by it."""

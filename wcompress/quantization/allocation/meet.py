@@ -42,7 +42,7 @@ def meet_budget(allocator: Allocator, validation: Validation) -> Solved:
         if by_kl:
             share = KL_AIM * limit / max(value, 1e-12) if math.isfinite(value) else 0.25
             haste = 2 ** max(0, search.tries - _ROUNDS + 1)  # if it has still not held, ever larger steps
-            search.move_towards(frontier.within_loss(frontier.losses[search.point] * share / haste))
+            search.move_towards(allocator.within_loss(frontier.losses[search.point] * share / haste))
         else:
             search.move_towards(frontier.within_size(frontier.sizes[search.point] + SIZE_AIM * limit - value))
         if best is not None and job.recipe.prefers_speed and allocator.gains_little(search.point, best_point):
