@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from .cgroups import cpu_quota
 from .errors import whole_number
@@ -37,31 +37,84 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="wcompress")
 
 
+class _Loop(Generic[T]):
+    """One call of `for_each`."""
+
+    def __init__(self, work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
+        self.work, self.pending = work, list(reversed(items))
+        self.vacancies, self.workers = min(threads, len(items)) - 1, 1
+        self.errors: list[BaseException] = []
+        self.ended = threading.Event()
+
+
+class _Team:
+    """The threads of an outermost `for_each`. One that runs out of items moves to a loop inside another's item."""
+
+    def __init__(self, threads: int) -> None:
+        self._lock, self._idle = threading.Lock(), threads - 1
+        self._loops: list[_Loop[Any]] = []
+
+    def run(self, loop: _Loop[T]) -> None:
+        try:
+            with self._lock:
+                self._loops.append(loop)
+                self._call_helpers()
+            self._drain(loop)
+        finally:
+            self._leave(loop)
+            loop.ended.wait()
+        if loop.errors:
+            raise loop.errors[0]
+
+    def _call_helpers(self) -> None:
+        for loop in self._loops:
+            for _ in range(min(self._idle, loop.vacancies, len(loop.pending))):
+                self._idle -= 1
+                loop.vacancies -= 1
+                _pool(os.getpid()).submit(self._help, loop)
+
+    def _help(self, loop: _Loop[T]) -> None:
+        with self._lock:
+            if not loop.pending:  # it woke too late, and nobody waits for it
+                self._idle += 1
+                self._call_helpers()
+                return
+            loop.workers += 1
+        try:
+            self._drain(loop)
+        except BaseException as error:
+            loop.errors.append(error)
+        self._leave(loop)
+
+    def _drain(self, loop: _Loop[T]) -> None:
+        before, _state.team = getattr(_state, "team", None), self
+        try:
+            while taken := _take(loop.pending):
+                loop.work(taken[0])
+        finally:
+            _state.team = before
+
+    def _leave(self, loop: _Loop[T]) -> None:
+        """The last to leave gives its place in the team to the loop's caller, which then goes on."""
+        with self._lock:
+            loop.pending.clear()  # after an error or Ctrl-C, the other threads stop at their next item
+            loop.workers -= 1
+            if loop in self._loops:
+                self._loops.remove(loop)
+            if not loop.workers:
+                loop.ended.set()
+                return
+            self._idle += 1
+            self._call_helpers()
+
+
 def for_each(work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
     """Call `work` on every item, on at most `threads` threads. The caller's thread is one of them.
 
-    A call from inside `work` gets the share of the threads that its item has.
+    A call from inside `work` shares those threads: it gets the ones that are idle, and those that become so.
     """
-    pending, threads = list(reversed(items)), min(threads, getattr(_state, "threads", MAX_THREADS))
-    used = max(1, min(threads, len(items)))
-
-    def drain() -> None:
-        before, _state.threads = getattr(_state, "threads", MAX_THREADS), threads // used
-        try:
-            while taken := _take(pending):
-                work(taken[0])
-        finally:
-            _state.threads = before
-            pending.clear()  # after an error or Ctrl-C, the other threads stop at their next item
-
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(used - 1)]
-    try:
-        drain()
-    finally:
-        if started := [helper for helper in helpers if not helper.cancel()]:
-            wait(started)
-    for helper in started:
-        helper.result()
+    team = getattr(_state, "team", None) or _Team(min(threads, MAX_THREADS))
+    team.run(_Loop(work, items, threads))
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

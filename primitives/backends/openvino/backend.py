@@ -19,7 +19,7 @@ from .graph import GraphKey, with_any_table
 from .probe import check_against_reference
 from .search import CompiledSearch, SearchKey
 
-_CPU_TILE = 1 << 18  # its f32 temporaries stay in the cache
+_CPU_TILE = 1 << 19  # a smaller one is not worth the handing over to a stream, and a larger one leaves the cache
 _CPU_THREADS = 16  # more would only queue for the GIL between tiles
 _ACCELERATOR_TILE = 1 << 21  # large enough to hide the cost of a launch
 _ACCELERATOR_THREADS = 4  # enough to overlap transfers with work
