@@ -23,7 +23,7 @@ _BATCH_TOKENS = 1024
 _SEGMENT_VALUES = 1 << 25
 _COMPARED_VALUES, _COMPARED_COPIES = 1 << 24, 6  # of the states and logits that a comparison holds
 _JUDGED_TOKENS = 128, 1024  # the fewest and the most
-_USUAL_ALLOWANCE = 1e9  # for activations; what spills is still in the system's cache, if there is room
+_USUAL_ALLOWANCE = 6e8  # for activations; what spills is still in the system's cache, if there is room
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..system.pages import bytes_in
 
 _LEAST_BYTES = 1 << 12  # a file takes a block anyway
+_RESERVED = 0.75  # of the allowance, for arrays that do not wait
 _numbers = count()
 
 
@@ -27,10 +28,11 @@ class _OnDisk:
 
 class Spill:
     def __init__(self, folder: Path, allowance: float) -> None:
-        self._folder, self._room = folder, allowance
+        self._folder, self._room, self._reserved = folder, allowance, _RESERVED * allowance
 
-    def hold(self, array: NDArray[Any]) -> NDArray[Any] | _OnDisk:
-        if array.nbytes > max(self._room, _LEAST_BYTES):
+    def hold(self, array: NDArray[Any], waits: bool = False) -> NDArray[Any] | _OnDisk:
+        """An array that `waits` long for one reading must not crowd out those that every step writes anew."""
+        if array.nbytes > max(self._room - (self._reserved if waits else 0), _LEAST_BYTES):
             return _OnDisk(self._folder / f"{next(_numbers)}.spill", array)
         self._room -= array.nbytes
         weakref.finalize(array, self._give_back, array.nbytes)
@@ -43,8 +45,8 @@ class Spill:
 class Activations(MutableMapping[Hashable, NDArray[Any]]):
     """Those of one batch."""
 
-    def __init__(self, spill: Spill | None, first: Mapping[Hashable, NDArray[Any]]) -> None:
-        self._spill = spill
+    def __init__(self, spill: Spill | None, first: Mapping[Hashable, NDArray[Any]], wait: bool = False) -> None:
+        self._spill, self._wait = spill, wait
         self._held: dict[Hashable, NDArray[Any] | _OnDisk] = dict(first)
 
     def __getitem__(self, key: Hashable) -> NDArray[Any]:
@@ -52,7 +54,7 @@ class Activations(MutableMapping[Hashable, NDArray[Any]]):
         return held.read() if isinstance(held, _OnDisk) else held
 
     def __setitem__(self, key: Hashable, array: NDArray[Any]) -> None:
-        self._held[key] = self._spill.hold(array) if self._spill else array
+        self._held[key] = self._spill.hold(array, self._wait) if self._spill else array
 
     def __delitem__(self, key: Hashable) -> None:
         del self._held[key]

@@ -119,7 +119,7 @@ class Moments:
     """They wait, on disk if need be, from the backward pass until their weights are rounded."""
 
     def __init__(self, spill: Spill | None) -> None:
-        self._blocks, self._counts = Activations(spill, {}), dict[WeightInfo, tuple[int, int]]()
+        self._blocks, self._counts = Activations(spill, {}, wait=True), dict[WeightInfo, tuple[int, int]]()
         self.tokens: dict[SharedInput, TokenWeights] = defaultdict(TokenWeights)
 
     def keep(self, weight: WeightInfo, moment: OutputMoment) -> None:
