@@ -1,4 +1,4 @@
-"""Turns the weights that share one input, and that input's statistics, into rounding tasks. It keeps no state."""
+"""Turns the weights that share one input, and that input's statistics, into rounding tasks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -51,9 +51,11 @@ class GroupInput:
 def read_group(
     target: Target, group: SharedInput, seen: Sequence[Stats | None], rotated: Rotated | None, run: range | None = None
 ) -> GroupInput:
-    """Of a stack, only the experts of the `run` may be read."""
+    """Of a stack, only the experts of the `run` may be read. It takes the Hessians out of what was `seen`."""
     if run is not None:  # no token need have chosen one
         seen = [each if each and each.tokens else None for each in seen[run.start : run.stop]]
+    seen = list(seen)  # a stack's are computed anew at each reading
+    problem = _problem(seen)
     stats = [each if each and each.usable else None for each in seen]
     if rotated is not None:
         stats = [stats[0] and rotated.stats(stats[0])]
@@ -62,8 +64,10 @@ def read_group(
     tied = group.weights[0].role == Role.EMBEDDING
     stats = [each and each.with_noise(_LOOKUP_SHARE) for each in stats] if tied else stats
     hessians = [hessian_of(each) if each and (may_fit_its_input(group) or tied) else None for each in stats]
+    for each in filter(None, (*seen, *stats)):
+        each.hessian = None  # it may be the largest thing in memory, and its damped copy serves from here on
     blocks = [blocks_of(target, weight, group.experts, run) for weight in group.weights]
-    return GroupInput(group, blocks, stats, hessians, rotated, _problem(seen))
+    return GroupInput(group, blocks, stats, hessians, rotated, problem)
 
 
 def rounding_tasks(
@@ -75,7 +79,7 @@ def rounding_tasks(
     peaks: Peaks,
 ) -> tuple[list[Rounding], PreparedGroup]:
     """`schemes` has an entry for each weight of the group."""
-    group, blocks, stats, hessians, rotated = read.group, read.blocks, read.stats, read.hessians, read.rotated
+    group, blocks, stats, hessians, rotated = read.group, read.blocks, list(read.stats), read.hessians, read.rotated
     step = max(1, sum(weight.count // weight.reduction for weight in group.weights) // _SAMPLED_ROWS)
     samples = [_sample(own, step, rotated) for own in blocks]
     factors = None
@@ -85,7 +89,6 @@ def rounding_tasks(
         factors = solver.factors(samples, schemes, is_free=group.foldable, peak=largest)
     if hessians[0] is not None and factors is not None:
         hessians[0].balance(factors)
-    stats = [each and replace(each, hessian=None) for each in stats]
     tasks = []
     if stats[0] and any(len(own) > 1 for own in blocks):  # they would cut the moment's own blocks
         stats[0] = replace(stats[0], outputs={})
