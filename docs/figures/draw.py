@@ -20,7 +20,7 @@ def rows_of(name: str) -> list[dict[str, Any]]:
 
 
 def colour(row: dict[str, Any]) -> str:
-    return PEER if row["contender"].startswith(("nncf", "llama")) else OURS
+    return PEER if row["contender"].startswith(("nncf", "llama", "auto-round")) else OURS
 
 
 def bars(axes: Any, rows: list[dict[str, Any]], key: str, title: str) -> None:
