@@ -35,7 +35,7 @@ def accuracy(axes: Any, rows: list[dict[str, Any]]) -> None:
     for row in rows:
         point = row["compress_s"], row["kl"]
         axes.scatter(*point, color=colour(row))
-        offset = (0, -13) if row["contender"].endswith("dataset") else (0, 6)
+        offset = (0, -13) if row["contender"] in ("balanced", "best with dataset") else (0, 6)
         axes.annotate(row["contender"], point, xytext=offset, textcoords="offset points", ha="center")
     axes.set(title="SmolLM2-135M: KL against seconds", xscale="log", xlim=(0.1, 5000), ylim=(0, 0.3))
     axes.spines[["top", "right"]].set_visible(False)
